@@ -1,0 +1,29 @@
+"""Array types, and the padding that lets bags of different sizes share a batch."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels: TypeAlias = NDArray[np.uint8]
+Floats: TypeAlias = NDArray[np.float32]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def pad_bags(bags: Sequence[Floats]) -> tuple[Floats, Mask]:
+    """Stack bags as `(bags, n, d)` with zeros after each bag's end; the mask is true on real instances."""
+    sizes = np.array([len(bag) for bag in bags])
+    mask = np.arange(sizes.max()) < sizes[:, None]
+    if len(bags) == 1:
+        return bags[0][None], mask
+    if mask.all():
+        return np.stack(bags), mask
+    features = np.zeros((*mask.shape, bags[0].shape[1]), np.float32)
+    for row, bag in zip(features, bags, strict=True):
+        row[: len(bag)] = bag
+    return features, mask
+
+
+def relative_error(found: Floats, expected: Floats) -> float:
+    return float(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), 1e-12))

@@ -1,0 +1,78 @@
+"""The engines. Each is a module with `probe` and `load`, imported only once it is chosen."""
+
+import re
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from milpe_runtime.concurrency import usable_cores
+from milpe_runtime.engines.protocol import Engine, ModelFiles, Variant
+from milpe_runtime.errors import EngineError, MilpeError, first_line, require_choice
+from milpe_runtime.names import AUTO, ENGINES, PRECISIONS
+
+
+@dataclass(frozen=True)
+class _Backend:
+    module: str
+    precisions: tuple[str, ...]
+    install: str
+
+
+# Likeliest to be fastest first, both here and among each one's precisions.
+_BACKENDS = {
+    ("openvino", "cpu"): _Backend("openvino_cpu", ("bf16", "fp32"), "pip install openvino"),
+    ("onnx", "cpu"): _Backend("onnx_cpu", ("fp32",), "pip install onnxruntime"),
+}
+
+
+def variants(engine: str = AUTO, precision: str = AUTO, device: str = AUTO) -> list[Variant]:
+    """Every variant that fits a request, whether or not this host can run it."""
+    require_choice("engine", engine, (AUTO, *ENGINES))
+    require_choice("precision", precision, (AUTO, *PRECISIONS))
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise MilpeError(f"unknown device {device!r}; choose from auto, cpu, cuda, cuda:N")
+    found = [
+        Variant(name, offered, kind if device == AUTO else device)
+        for (name, kind), backend in _BACKENDS.items()
+        for offered in backend.precisions
+        if engine in (AUTO, name) and precision in (AUTO, offered) and device.partition(":")[0] in (AUTO, kind)
+    ]
+    if not found:
+        offers = "; ".join(f"{name} on {kind}: {', '.join(it.precisions)}" for (name, kind), it in _BACKENDS.items())
+        raise EngineError(f"no engine fits engine={engine}, precision={precision}, device={device} ({offers})")
+    return found
+
+
+def probe(variant: Variant) -> str:
+    """The library that would run this variant here. The error says why none would, and how to fix that."""
+    library: str = _module(variant).probe(variant)
+    return library
+
+
+def is_available(variant: Variant) -> bool:
+    try:
+        probe(variant)
+    except EngineError:
+        return False
+    return True
+
+
+def load_engine(files: ModelFiles, variant: Variant, threads: int | None = None) -> Engine:
+    if threads is not None and threads < 1:
+        raise MilpeError(f"threads must be at least 1, not {threads}")
+    probe(variant)
+    try:
+        engine: Engine = _module(variant).load(files, variant, min(threads or usable_cores(), usable_cores()))
+    except MilpeError:
+        raise
+    except Exception as error:  # each library has its own types
+        raise EngineError(f"cannot load the model: {first_line(error)}") from error
+    return engine
+
+
+def _module(variant: Variant) -> Any:
+    backend = _BACKENDS[variant.engine, variant.device.partition(":")[0]]
+    try:
+        return import_module(f"{__name__}.{backend.module}")
+    except ImportError as error:
+        raise EngineError(f"{first_line(error)}; run: {backend.install}") from error

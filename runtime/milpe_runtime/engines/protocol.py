@@ -1,0 +1,76 @@
+"""What every engine is given, and what it offers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from milpe_runtime.arrays import Floats, Mask, Pixels
+from milpe_runtime.images.recipe import Recipe
+from milpe_runtime.storage import file_digest
+
+AGGREGATOR_FILE = "aggregator.onnx"
+
+
+def extractor_file(precision: str) -> str:
+    """ONNX carries FP16 and INT8 in the graph. BF16 is an engine's way of running the FP32 graph."""
+    return f"extractor.{precision}.onnx" if precision in ("fp16", "int8") else "extractor.onnx"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to run a model. The precision is the extractor's: the aggregator always runs in FP32."""
+
+    engine: str
+    precision: str = "fp32"
+    device: str = "cpu"
+
+    def __str__(self) -> str:
+        return f"{self.engine} {self.precision} on {self.device}"
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A folder of exported graphs. There is no extractor without a recipe, and no aggregator without outputs."""
+
+    folder: Path
+    recipe: Recipe | None
+    feature_width: int
+    outputs: int
+    checksums: Mapping[str, str] = field(default_factory=dict)
+    bag_size: int | None = None
+    """Set where ready features always come in bags of one size."""
+
+    @property
+    def usual_instances(self) -> int | None:
+        """The bag size to specialise the aggregator for, if there is one."""
+        return self.recipe.instances if self.recipe else self.bag_size
+
+    def digest(self, name: str) -> str:
+        return self.checksums.get(name) or file_digest(self.folder / name)
+
+
+class Scores(NamedTuple):
+    probabilities: Floats
+    """`(bags, outputs)`"""
+    attention: Floats
+    """`(bags, instances)`"""
+
+
+class Engine(Protocol):
+    """Every method but `close` is safe to call from several threads."""
+
+    images_per_batch: int
+    """How many images `score` takes for the price of one."""
+    concurrency: int
+    """How many `score` calls must be under way to keep the hardware busy."""
+
+    def extract(self, patches: Pixels) -> Floats:
+        """`(n, channels, patch, patch)` to `(n, width)`."""
+
+    def aggregate(self, features: Floats, mask: Mask) -> Scores: ...
+
+    def score(self, images: Sequence[Pixels]) -> Scores:
+        """Both steps, for whole images' patches."""
+
+    def close(self) -> None: ...

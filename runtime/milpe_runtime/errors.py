@@ -1,0 +1,41 @@
+"""The errors that a user can act on. Anything else that is raised is a bug."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+
+class MilpeError(Exception):
+    """A wrong call or unusable input. The message names the cause."""
+
+
+class InputError(MilpeError):
+    """One image or feature file cannot be scored."""
+
+
+class BundleError(MilpeError):
+    """A bundle is missing, damaged or of a newer format."""
+
+
+class EngineError(MilpeError):
+    """An engine cannot run as asked on this host."""
+
+
+def require_choice(what: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise MilpeError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the input's name in front of whatever goes wrong while it is read."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{source}: {error.strerror or 'cannot be read'}") from None
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, which may run to pages."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,0 +1,73 @@
+"""Scores files into a CSV table and heat maps."""
+
+import csv
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TextIO
+
+import cv2
+
+from milpe_runtime.inputs import HEATMAP_SUFFIX, find_inputs
+from milpe_runtime.predictor import Prediction, Predictor
+from milpe_runtime.errors import MilpeError
+from milpe_runtime.storage import PathLike, new_file
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a file name or a label as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def predict_files(
+    predictor: Predictor,
+    inputs: Iterable[PathLike],
+    output: PathLike | TextIO | None = None,
+    heatmaps: PathLike | None = None,
+    on_result: Callable[[Prediction, int], None] | None = None,
+) -> int:
+    """Score files and folders into one CSV row each, and return how many failed.
+
+    `on_result` is called with each prediction and the total number of inputs.
+    """
+    paths = find_inputs(inputs, features=predictor.bundle.recipe is None)
+    labels = predictor.bundle.labels
+    failures = 0
+    with ExitStack() as stack:
+        if isinstance(output, str | os.PathLike):
+            _require_replaceable(Path(output))
+            draft = stack.enter_context(new_file(Path(output)))
+            output = stack.enter_context(draft.open("w", encoding="utf-8", errors="backslashreplace", newline=""))
+        table = csv.writer(output, lineterminator="\n") if output else None
+        if table:
+            table.writerow(["path", *map(as_text, labels), "error"])
+        for result in _with_heatmaps(predictor, paths, Path(heatmaps)) if heatmaps else predictor.predict_many(paths):
+            failures += bool(result.error)
+            if table:
+                scores = ["" if result.error else f"{result.probabilities[label]:.6f}" for label in labels]
+                table.writerow([as_text(result.source), *scores, as_text(result.error or "")])
+            if on_result:
+                on_result(result, len(paths))
+    return failures
+
+
+def _require_replaceable(output: Path) -> None:
+    """Earlier results may be replaced. A manifest or an image named by mistake may not."""
+    if output.is_file():
+        with output.open("rb") as file:
+            header = file.readline(2**16).strip()
+        if header and not (header.startswith(b"path,") and header.endswith(b",error")):
+            raise MilpeError(f"{output}: exists and is not a table of results, so it will not be replaced")
+
+
+def _with_heatmaps(predictor: Predictor, paths: Sequence[Path], folder: Path) -> Iterator[Prediction]:
+    """The maps mirror the inputs' folders and keep their full names, so that no two collide."""
+    folder.mkdir(parents=True, exist_ok=True)
+    parents = {parent: parent.resolve() for parent in {path.parent for path in paths}}
+    root = os.path.commonpath(list(parents.values()) or ["."])
+    for path, result in zip(paths, predictor.predict_many(paths, heatmap=True), strict=True):
+        if result.heatmap is not None:
+            with new_file(folder / parents[path.parent].relative_to(root) / (path.name + HEATMAP_SUFFIX)) as draft:
+                draft.write_bytes(cv2.imencode(".png", cv2.cvtColor(result.heatmap, cv2.COLOR_RGB2BGR))[1].tobytes())
+        yield result
