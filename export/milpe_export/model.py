@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from milpe_runtime.arrays import Floats, Mask, Pixels
 from milpe_runtime.engines.cpu import chunk_size
-from milpe_runtime.engines.protocol import Scores
+from milpe_runtime.engines.protocol import ModelFiles, Scores
 from milpe_runtime.feature_files import read_features
 from milpe_runtime.images.recipe import Recipe
 
@@ -48,7 +48,12 @@ class Model:
     thresholds: list[float]
     extractor: PixelModel | None = None
     recipe: Recipe | None = None
+    bag_size: int | None = None
+    """Set where ready features always come in bags of one size."""
     description: dict[str, Any] = field(default_factory=dict)
+
+    def files(self, folder: Path) -> ModelFiles:
+        return ModelFiles(folder, self.recipe, self.feature_width, len(self.labels), bag_size=self.bag_size)
 
     def features(self, path: Path) -> Floats:
         if self.extractor and self.recipe:

@@ -1,17 +1,25 @@
-"""Progress bars, on stderr."""
+"""Progress bars with the time left, on stderr."""
 
 import logging
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 Item = TypeVar("Item")
 
 
-def progress(items: Iterable[Item] | None, what: str, total: int | None = None, unit: str = "image") -> "tqdm[Item]":
-    """A bar with the time left. It appears once the work has taken a while, and rarely redraws into a log file."""
-    interval = 0.2 if sys.stderr.isatty() else 10
-    quiet = logging.root.manager.disable >= logging.INFO
-    return tqdm(items, what, total, unit=unit, delay=0.5, mininterval=interval, smoothing=0.05, disable=quiet)  # type: ignore[arg-type]
+def progress(items: Iterable[Item], what: str, total: int | None = None, unit: str = "image") -> Iterable[Item]:
+    return tqdm(items, what, total, unit=unit, **_style())
+
+
+def progress_bar(what: str, total: int | None = None, unit: str = "image") -> "tqdm[Any]":
+    """A bar to advance by hand."""
+    return tqdm(desc=what, total=total, unit=unit, **_style())
+
+
+def _style() -> dict[str, Any]:
+    """A bar appears once the work has taken a while, and rarely redraws into a log file."""
+    quiet = logging.getLogger(__package__).level > logging.INFO
+    return {"delay": 0.5, "mininterval": 0.2 if sys.stderr.isatty() else 10, "smoothing": 0.05, "disable": quiet}

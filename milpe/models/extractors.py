@@ -80,4 +80,6 @@ def _load_weights(backbone: Any, path: Path, name: str) -> None:
         raise MilpeError(f"{path}: the weights' shapes do not fit {name}") from None
     classifier = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
     if wrong := missing + [key for key in unexpected if not key.startswith(classifier)]:
-        raise MilpeError(f"{path}: not weights of {name}; {len(wrong)} tensors are missing or extra, such as {wrong[0]}")
+        raise MilpeError(
+            f"{path}: not weights of {name}; {len(wrong)} tensors are missing or extra, such as {wrong[0]}"
+        )

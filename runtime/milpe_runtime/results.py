@@ -9,9 +9,9 @@ from typing import TextIO
 
 import cv2
 
+from milpe_runtime.errors import MilpeError
 from milpe_runtime.inputs import HEATMAP_SUFFIX, find_inputs
 from milpe_runtime.predictor import Prediction, Predictor
-from milpe_runtime.errors import MilpeError
 from milpe_runtime.storage import PathLike, new_file
 
 
@@ -65,7 +65,7 @@ def _with_heatmaps(predictor: Predictor, paths: Sequence[Path], folder: Path) ->
     """The maps mirror the inputs' folders and keep their full names, so that no two collide."""
     folder.mkdir(parents=True, exist_ok=True)
     parents = {parent: parent.resolve() for parent in {path.parent for path in paths}}
-    root = os.path.commonpath(list(parents.values()) or ["."])
+    root = os.path.commonpath(list(parents.values()) or [Path()])
     for path, result in zip(paths, predictor.predict_many(paths, heatmap=True), strict=True):
         if result.heatmap is not None:
             with new_file(folder / parents[path.parent].relative_to(root) / (path.name + HEATMAP_SUFFIX)) as draft:

@@ -35,7 +35,9 @@ def allowed_variants(bundle: Bundle, engine: str = AUTO, precision: str = AUTO, 
     return allowed
 
 
-def open_engine(bundle: Bundle, engine: str, precision: str, device: str, threads: int | None) -> tuple[Engine, Variant]:
+def open_engine(
+    bundle: Bundle, engine: str, precision: str, device: str, threads: int | None
+) -> tuple[Engine, Variant]:
     """Load the best allowed variant that runs here and reproduces the bundle's known answers."""
     if engine == precision == AUTO and (device == AUTO or any(device.startswith(it.device) for it in _named(bundle))):
         engine, precision = bundle.engine, bundle.precision

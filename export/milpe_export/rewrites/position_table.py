@@ -42,7 +42,7 @@ def _replace(model: onnx.ModelProto, positions: onnx.NodeProto, chain: list[onnx
     source, output = (helper.make_empty_tensor_value_info(name) for name in (positions.output[0], result))
     part = helper.make_graph(chain, "positions", [source], [output], graph.initializer)
     evaluator = ReferenceEvaluator(helper.make_model(part, opset_imports=model.opset_import))
-    (table,) = evaluator.run(None, {source.name: np.arange(TABLE_ROWS, dtype=start.dtype)})  # type: ignore[misc]
+    (table,) = evaluator.run(None, {source.name: np.arange(TABLE_ROWS, dtype=start.dtype)})
 
     def constant(name: str, value: np.ndarray) -> str:
         graph.initializer.append(numpy_helper.from_array(value, f"{result}.{name}"))

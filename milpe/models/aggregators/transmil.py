@@ -1,6 +1,7 @@
 """TransMIL (Shao et al., 2021): two attention layers round a convolution over the instances laid out as a square."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -43,7 +44,7 @@ class PPEG(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.convolutions = nn.ModuleList(nn.Conv2d(width, width, size, groups=width) for size in (7, 5, 3))
+        self.convolutions: Any = nn.ModuleList(nn.Conv2d(width, width, size, groups=width) for size in (7, 5, 3))
 
     def forward(self, tokens: Tensor, sides: Tensor, largest_side: int) -> Tensor:
         """Each bag's square lies in the top left corner of the largest, with zeros round it."""
@@ -55,9 +56,9 @@ class PPEG(nn.Module):
         grid = tokens[bag[..., None], (row * side + column) * inside] * inside[..., None]
 
         # The three convolutions add up to one.
-        weight = sum(F.pad(conv.weight, (margin,) * 4) for margin, conv in enumerate(self.convolutions))
-        bias = sum(conv.bias for conv in self.convolutions)
-        mixed = F.conv2d(grid.permute(0, 3, 1, 2), weight, bias, padding=3, groups=tokens.shape[2])  # type: ignore[call-overload]
+        weight: Any = sum(F.pad(conv.weight, (margin,) * 4) for margin, conv in enumerate(self.convolutions))
+        bias: Any = sum(conv.bias for conv in self.convolutions)
+        mixed = F.conv2d(grid.permute(0, 3, 1, 2), weight, bias, padding=3, groups=tokens.shape[2])
         mixed_tokens: Tensor = mixed.permute(0, 2, 3, 1)[bag, cells // sides % sides, cells % sides]
         return tokens + mixed_tokens
 

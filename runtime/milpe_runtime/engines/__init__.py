@@ -1,6 +1,7 @@
 """The engines. Each is a module with `probe` and `load`, imported only once it is chosen."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -55,6 +56,17 @@ def is_available(variant: Variant) -> bool:
     except EngineError:
         return False
     return True
+
+
+def runnable(candidates: Sequence[Variant]) -> list[Variant]:
+    """Those that this host can run. If there are none, the error says why the first cannot."""
+    found = list(filter(is_available, candidates))
+    if not found:
+        try:
+            probe(candidates[0])
+        except EngineError as error:
+            raise EngineError(f"cannot run {candidates[0]}: {error}") from error
+    return found
 
 
 def load_engine(files: ModelFiles, variant: Variant, threads: int | None = None) -> Engine:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from milpe_runtime.arrays import Floats, Mask, Pixels, pad_bags
+from milpe_runtime.bench.timing import wall_clock
 from milpe_runtime.engines.protocol import ModelFiles, Scores
 from milpe_runtime.images.recipe import Recipe
 
@@ -59,6 +60,9 @@ class CpuEngine(ABC):
 
     def score(self, images: Sequence[Pixels]) -> Scores:
         return self.aggregate(*pad_bags([self.extract(patches) for patches in images]))
+
+    def stopwatch(self, job: Callable[[], object]) -> float:
+        return wall_clock(job)
 
     def close(self) -> None:
         if self._files.recipe and hasattr(self, "_extractor"):

@@ -1,6 +1,6 @@
 """What every engine is given, and what it offers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -72,5 +72,8 @@ class Engine(Protocol):
 
     def score(self, images: Sequence[Pixels]) -> Scores:
         """Both steps, for whole images' patches."""
+
+    def stopwatch(self, job: Callable[[], object]) -> float:
+        """The seconds that a call of this engine takes, by its device's own clock."""
 
     def close(self) -> None: ...

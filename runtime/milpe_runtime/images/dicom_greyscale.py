@@ -27,8 +27,8 @@ def to_display(stored: NDArray[Any], dataset: Dataset, stretch: bool) -> Pixels:
     brightness = _brightness(values, (values >= shown.min()) & (values <= shown.max()), dataset, stretch)
     if dataset.PhotometricInterpretation == "MONOCHROME1":
         brightness = 1 - brightness
-    table = np.rint(255 * np.where(padding, 0, brightness.clip(0, 1))).astype(np.uint8)
-    return table[index]
+    table: Pixels = np.rint(255 * np.where(padding, 0, brightness.clip(0, 1))).astype(np.uint8)
+    return table.take(index)
 
 
 def _brightness(values: Values, in_use: NDArray[np.bool_], dataset: Dataset, stretch: bool) -> Values:

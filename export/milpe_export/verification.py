@@ -1,0 +1,139 @@
+"""Holds every way of running a bundle to the FP32 PyTorch model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from milpe_export.graphs import TRACED_BATCH, TRACED_INSTANCES
+from milpe_export.model import Model, reference_features
+from milpe_export.progress import progress
+from milpe_export.rewrites.position_table import TABLE_ROWS
+from milpe_runtime.arrays import Floats, pad_bags, relative_error
+from milpe_runtime.bundle import Fidelity
+from milpe_runtime.concurrency import map_ahead
+from milpe_runtime.engines.protocol import Engine, Variant
+from milpe_runtime.errors import MilpeError
+from milpe_runtime.known_answers import KnownAnswers
+from milpe_runtime.synthetic import synthetic_bag, synthetic_patches
+
+FP32_TOLERANCE = 1e-4
+MAX_MEAN_DIFFERENCE, MAX_DIFFERENCE, MAX_AUROC_LOSS = 0.01, 0.05, 0.005
+
+# PyTorch itself scores this many pixels of validation images: eight radiographs, or thousands of small images.
+_PYTORCH_PIXELS = 8 * 24 * 512**2
+_UNTRACED_BATCHES = ([1], [2], [TRACED_INSTANCES + 6, 3, TRACED_INSTANCES + 19], [TABLE_ROWS + 7])
+_NOT_A_NUMBER = 1.0  # stands for the difference where an output is NaN
+
+
+class FidelityError(MilpeError):
+    """An exported model does not give the trained model's answers."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    paths: Sequence[Path]
+    """Images or feature files that the model was not fitted to."""
+    auroc: Callable[[Floats], float]
+    """Of probabilities for the first so many paths; NaN where they hold one class only."""
+
+
+def faults(precision: str, fidelity: Fidelity) -> list[str]:
+    """The limits that a variant breaks."""
+    limits = [
+        ("mean |Δp|", fidelity.mean_difference, MAX_MEAN_DIFFERENCE),
+        ("max |Δp|", fidelity.max_difference, MAX_DIFFERENCE),
+        ("AUROC loss", fidelity.auroc_loss, MAX_AUROC_LOSS),
+    ]
+    if precision == "fp32":
+        limits = [
+            ("max |Δp|", fidelity.max_difference, FP32_TOLERANCE),
+            ("feature error", fidelity.feature_error, FP32_TOLERANCE),
+        ]
+    return [f"{what} is {value:.2g}, over {limit:g}" for what, value, limit in limits if value > limit]
+
+
+class Verifier:
+    """FP32 variants are compared with PyTorch. Judging a lower precision's AUROC takes more images than PyTorch
+    scores in reasonable time, so for the rest an FP32 engine that has passed stands in for it."""
+
+    def __init__(self, model: Model, validation: Validation) -> None:
+        self._model, self._validation = model, validation
+        recipe = model.recipe
+        count = max(_PYTORCH_PIXELS // (recipe.instances * recipe.patch**2), 1) if recipe else None
+        probabilities = []
+        for index, path in enumerate(progress(validation.paths[:count], "scoring in PyTorch")):
+            features = model.features(path)
+            probabilities.append(model.aggregate(*pad_bags([features])).probabilities[0])
+            if index == 0:
+                self._features = features
+        self._expected: Floats = np.stack(probabilities)
+        self._scored_by_pytorch = len(probabilities)
+        self.known_answers = self._known_answers()
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self._expected) == len(self._validation.paths)
+
+    def complete(self, fp32: Engine) -> None:
+        rest = self._score(fp32, self._validation.paths[len(self._expected) :], "scoring in FP32")
+        self._expected = np.concatenate([self._expected, rest])
+
+    def measure(self, engine: Engine, variant: Variant) -> Fidelity:
+        expected = self._expected[: self._scored_by_pytorch if variant.precision == "fp32" else None]
+        found = self._score(engine, self._validation.paths[: len(expected)], f"checking {variant}")
+        difference = np.nan_to_num(np.abs(found - expected), nan=_NOT_A_NUMBER)
+        if (untraced := self._untraced_difference(engine)) > FP32_TOLERANCE:
+            raise FidelityError(f"with {variant}, the aggregator is {untraced:.2g} off at untraced bag sizes")
+        return Fidelity(
+            bags=len(expected),
+            mean_difference=float(difference.mean(0).max()),  # the worst label's
+            max_difference=max(float(difference.max()), untraced),
+            auroc_loss=float(np.nan_to_num(self._validation.auroc(expected) - self._validation.auroc(found))),
+            feature_error=self._feature_error(engine),
+        )
+
+    def require_dynamic_batch(self, extract: Callable[..., Floats]) -> None:
+        """Engines fix the batch size as they load, so the extractor's file is also tried as it stands."""
+        assert self._model.recipe
+        patches = self._model.recipe.patches(self._validation.paths[0])
+        for size in (1, TRACED_BATCH + 1):
+            rows = np.arange(size) % len(patches)
+            if not (error := relative_error(extract(patches[rows]), self._features[rows])) <= FP32_TOLERANCE:
+                raise FidelityError(f"the exported extractor is {error:.2g} off for a batch of {size}")
+
+    def _score(self, engine: Engine, paths: Sequence[Path], what: str) -> Floats:
+        def score(path: Path) -> Floats:
+            if self._model.recipe:
+                return engine.score([self._model.recipe.patches(path)]).probabilities
+            return engine.aggregate(*pad_bags([self._model.features(path)])).probabilities
+
+        return np.concatenate(list(progress(map_ahead(score, paths, engine.concurrency), what, len(paths))))
+
+    def _feature_error(self, engine: Engine) -> float:
+        if not self._model.recipe:
+            return 0.0
+        features = engine.extract(self._model.recipe.patches(self._validation.paths[0]))
+        return float(np.nan_to_num(relative_error(features, self._features), nan=_NOT_A_NUMBER))
+
+    def _untraced_difference(self, engine: Engine) -> float:
+        random = np.random.default_rng(0)
+        differences = []
+        for sizes in _UNTRACED_BATCHES:
+            batch = pad_bags([random.choice(self._features, size) for size in sizes])
+            outputs = zip(engine.aggregate(*batch), self._model.aggregate(*batch), strict=True)
+            differences += [np.abs(found - expected).max() for found, expected in outputs]
+        return float(np.nan_to_num(np.max(differences), nan=_NOT_A_NUMBER))
+
+    def _known_answers(self) -> KnownAnswers:
+        model = self._model
+        if model.extractor and model.recipe:
+            patches = synthetic_patches(model.recipe, 2)
+            features = reference_features(model.extractor, model.recipe, patches)
+            bag = np.resize(features, (model.recipe.instances, model.feature_width))
+        else:
+            patches, features = np.empty(0, np.uint8), np.empty(0, np.float32)
+            bag = synthetic_bag(model.bag_size or 16, model.feature_width)
+        (probabilities,), (attention,) = model.aggregate(*pad_bags([bag]))
+        return KnownAnswers(patches, features, bag, probabilities, attention)

@@ -1,0 +1,3 @@
+from milpe.cli import main
+
+main(prog_name="milpe")

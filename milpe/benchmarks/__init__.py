@@ -1,0 +1,1 @@
+"""The parts of the bench that need PyTorch, and its entry point."""

@@ -1,0 +1,51 @@
+"""Options that several commands share, and the printing of results."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from milpe.settings import FEATURE_PRECISIONS, Settings
+from milpe_runtime.names import AUTO, ENGINES, INTENSITIES, PRECISIONS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result of this name.")
+engine = click.option("--engine", type=click.Choice([AUTO, *ENGINES]), default=AUTO)
+precision = click.option("--precision", type=click.Choice([AUTO, *PRECISIONS]), default=AUTO)
+device = click.option("--device", default=AUTO, metavar="[auto|cpu|cuda|cuda:N]")
+threads = click.option("--threads", type=int, help="Cores to use.  [default: all]")
+
+
+def _parse_grid(ctx: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"\s*(\d+)\s*[xX×]\s*(\d+)\s*", text)):  # noqa: RUF001
+        raise click.BadParameter(f"{text!r} is not rows x columns, such as 6x4")
+    return int(match[1]), int(match[2])
+
+
+def feature_options(command: Command) -> Command:
+    """The options that shape an image's features."""
+    options = [
+        click.option("--extractor", default=Settings.extractor, help="A timm model, or mnist (trained end to end)."),
+        click.option("--weights", default=Settings.weights, help="pretrained, random, or a file of local weights."),
+        click.option("--grid", default="{}x{}".format(*Settings.grid), callback=_parse_grid, help="Rows x columns."),
+        click.option("--patch", type=int, help="A patch's side in pixels.  [default: 512; 28 for mnist]"),
+        click.option("--channels", type=int, help="1 for grey, 3 for RGB.  [default: as the images are]"),
+        click.option("--intensity", type=click.Choice(INTENSITIES), default=Settings.intensity),
+        click.option("--precision", type=click.Choice(FEATURE_PRECISIONS), default=AUTO, help="Of the extraction."),
+        device,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def show_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def show_tables(tables: Mapping[str, object]) -> None:
+    click.echo("\n\n".join(f"{title}\n{table}" for title, table in tables.items()))

@@ -1,0 +1,1 @@
+"""From a user's table to arrays that a model can train on."""

@@ -1,0 +1,70 @@
+"""Extracts each image's features once. Entries are files written whole, so an interrupted run loses nothing."""
+
+import logging
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from milpe.data.manifest import Manifest
+from milpe.data.tables import refuse
+from milpe_export.extraction import FastExtractor
+from milpe_export.progress import progress
+from milpe_runtime.concurrency import map_ahead, usable_cores
+from milpe_runtime.errors import InputError, naming
+from milpe_runtime.storage import cache_folder, file_digest, json_digest, new_file
+
+logger = logging.getLogger(__name__)
+
+_NPY_HEADER = 128
+
+
+def cached_features(extractor: FastExtractor, data: Manifest) -> list[Path]:
+    """The `.npy` file of each image's features. Its name covers the image's bytes and all that shapes them."""
+    folder = cache_folder("features") / json_digest([extractor.key, asdict(extractor.variant)])[:24]
+    paths = data.paths
+    missing: dict[Path, Path] = {}
+    problems: dict[int, InputError] = {}
+
+    def locate(row: int) -> Path:
+        """Decoding new images now costs little beside extraction, and finds the bad ones before the long work."""
+        entry = folder
+        try:
+            with naming(paths[row]):
+                digest = file_digest(paths[row])
+            entry = folder / digest[:2] / f"{digest}.npy"
+            if not _is_whole(entry, extractor):
+                missing[entry] = paths[row]
+                extractor.recipe.read(paths[row])
+        except InputError as error:
+            problems[data.row_numbers[row]] = error
+        return entry
+
+    entries = list(progress(map_ahead(locate, range(len(paths)), usable_cores()), "checking", len(paths)))
+    refuse(data.source, [f"row {number}: {problems[number]}" for number in sorted(problems)])
+    logger.info("features: %d cached, %d to extract (%s)", len(paths) - len(missing), len(missing), extractor.variant)
+    if missing:
+        _extract(extractor, missing)
+    return entries
+
+
+def _is_whole(entry: Path, extractor: FastExtractor) -> bool:
+    """A power cut can leave a renamed file short."""
+    return entry.is_file() and entry.stat().st_size >= _NPY_HEADER + 4 * extractor.recipe.instances * extractor.width
+
+
+def _extract(extractor: FastExtractor, missing: dict[Path, Path]) -> None:
+    with closing(extractor.load()) as engine:
+
+        def extract(entry: Path) -> None:
+            features = engine.extract(extractor.recipe.patches(missing[entry]))
+            if file_digest(missing[entry]) != entry.stem:
+                raise InputError(f"{missing[entry]}: changed while features were being extracted; run again")
+            if not np.isfinite(features).all():
+                raise InputError(f"{missing[entry]}: overflows {extractor.variant.precision}; pass --precision fp32")
+            with new_file(entry) as draft:
+                np.save(draft, features)
+
+        for _ in progress(map_ahead(extract, missing, engine.concurrency), "extracting", len(missing)):
+            pass

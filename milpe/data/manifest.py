@@ -1,0 +1,162 @@
+"""A manifest: one row for each image or feature file, with its labels, patient and split."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from milpe.data.labels import Task, canonical, infer_task, read_targets
+from milpe.data.splits import SHARES, SPLITS, assign_splits
+from milpe.data.tables import Table, fold, read_table, refuse
+from milpe_runtime.arrays import Floats
+from milpe_runtime.feature_files import is_feature_file
+from milpe_runtime.storage import PathLike, json_digest
+
+logger = logging.getLogger(__name__)
+
+# A patient column that went unnoticed would let patients leak between splits, so its usual other names count too.
+_PATIENT_COLUMNS = ("patient", "patient id", "subject id")
+_SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
+_SPLIT_NAMES |= dict.fromkeys(("valid", "validate", "validation", "dev"), "val")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: Path
+    task: Task
+    row_numbers: list[int]
+    names: list[str]
+    """The paths as the table gives them, relative to it."""
+    patients: list[str]
+    splits: list[str] | None
+    targets: Floats
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def paths(self) -> list[Path]:
+        folder = self.source.parent
+        return [folder / name for name in self.names]
+
+    @property
+    def has_images(self) -> bool:
+        return not is_feature_file(Path(self.names[0]))
+
+    @property
+    def fingerprint(self) -> str:
+        """Recognises this list of files again without revealing it."""
+        return json_digest(sorted(self.names))
+
+    def rows_in(self, split: str) -> NDArray[np.intp]:
+        return np.flatnonzero(np.array(self.splits) == split)
+
+    def select(self, rows: Sequence[int] | NDArray[np.intp]) -> Self:
+        return replace(
+            self,
+            row_numbers=[self.row_numbers[row] for row in rows],
+            names=[self.names[row] for row in rows],
+            patients=[self.patients[row] for row in rows],
+            splits=self.splits and [self.splits[row] for row in rows],
+            targets=self.targets[rows],
+        )
+
+    def with_splits(self) -> Self:
+        """Fill in by patient what the table leaves open: all three splits, or a validation share of train."""
+        if self.splits is None:
+            return replace(self, splits=assign_splits(self.patients, self.targets))
+        if "val" in self.splits or "train" not in self.splits:
+            return self
+        splits, rows = list(self.splits), self.rows_in("train")
+        train = self.select(rows)
+        shares = {split: SHARES[split] for split in ("train", "val")}
+        for row, split in zip(rows, assign_splits(train.patients, train.targets, shares), strict=True):
+            splits[row] = split
+        return replace(self, splits=splits)
+
+    def one_class_problems(self, split: str) -> list[str]:
+        targets = self.targets[self.rows_in(split)]
+        if not len(targets):
+            return [f"the {split} split is empty"]
+        hint = " (-1 means uncertain, not negative)"
+        return [
+            f"the {split} split has no {side} example of {name!r}{hint if value == 0 else ''}"
+            for name, column in zip(self.task.outputs, targets.T, strict=True)
+            for side, value in (("positive", 1), ("negative", 0))
+            if value not in column
+        ]
+
+
+def read_manifest(path: PathLike, labels: Sequence[str] | Task) -> Manifest:
+    """Read and check a table, given its label columns or a trained model's task. Rows with no known label go."""
+    table = read_table(Path(path), "path")
+    task = labels if isinstance(labels, Task) else infer_task(table, labels)
+    problems: list[str] = []
+    names = _read_names(table, problems)
+    targets = read_targets(table, task, problems)
+    patients = _read_patients(table, problems) or names
+    splits = _read_splits(table, patients, problems)
+    labelled = np.flatnonzero(~np.isnan(targets).all(1))
+    refuse(table.path, problems if len(labelled) or problems else [f"no row has a label in {', '.join(task.columns)}"])
+    if len(labelled) < len(names):
+        logger.info("%s: %d rows have no certain label and are left out", path, len(names) - len(labelled))
+    return Manifest(table.path, task, table.row_numbers, names, patients, splits, targets).select(labelled)
+
+
+def read_unlabelled(path: PathLike) -> Manifest:
+    """Only a table's files."""
+    table = read_table(Path(path), "path")
+    problems: list[str] = []
+    names = _read_names(table, problems)
+    refuse(table.path, problems)
+    no_targets = np.empty((len(names), 0), np.float32)
+    return Manifest(table.path, Task("none", [], []), table.row_numbers, names, names, None, no_targets)
+
+
+def _read_names(table: Table, problems: list[str]) -> list[str]:
+    """The `path` column, with each file checked to exist and to stand once."""
+    names = [cell.replace("\\", "/") for cell in table.column("path") or []]
+    first_row: dict[tuple[int, int], int] = {}
+    kinds: dict[bool, int] = {}
+    for number, name in zip(table.row_numbers, names, strict=True):
+        path = table.path.parent / name
+        if not os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises on an overlong name
+            problems.append(f"row {number}: {path}: no such file" if name else f"row {number}: the path is empty")
+            continue
+        kinds.setdefault(is_feature_file(path), number)
+        status = path.stat()
+        if (first := first_row.setdefault((status.st_dev, status.st_ino), number)) != number:
+            problems.append(f"row {number}: {name} is the same file as in row {first}")
+    if len(kinds) > 1:
+        problems.append(f"row {kinds[False]} is an image but row {kinds[True]} is a feature file; use one kind")
+    return names
+
+
+def _read_patients(table: Table, problems: list[str]) -> list[str] | None:
+    cells = table.column(*_PATIENT_COLUMNS)
+    if cells is None:
+        logger.info("%s: has no patient column, so each row counts as a patient of its own", table.path)
+        return None
+    numbered = zip(table.row_numbers, cells, strict=True)
+    problems += [f"row {number}: the patient is empty" for number, cell in numbered if not cell]
+    return list(map(canonical, cells))
+
+
+def _read_splits(table: Table, patients: list[str], problems: list[str]) -> list[str] | None:
+    cells = table.column("split")
+    if not cells or not any(cells):
+        return None
+    splits = [_SPLIT_NAMES.get(fold(cell), "") for cell in cells]
+    first_seen: dict[str, tuple[int, str]] = {}
+    for number, patient, split, cell in zip(table.row_numbers, patients, splits, cells, strict=True):
+        if not split:
+            problems.append(f"row {number}: the split is {cell!r}, not {', '.join(SPLITS)}")
+        elif patient and (first := first_seen.setdefault(patient, (number, split)))[1] != split:
+            # The rows identify the patient; the ID itself stays out of logs.
+            problems.append(f"rows {first[0]} and {number}: one patient is in two splits, {first[1]} and {split}")
+    return splits

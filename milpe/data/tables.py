@@ -1,0 +1,111 @@
+"""The one reader of users' tables: CSV and xlsx, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from milpe_runtime.errors import MilpeError
+
+MAX_ROWS = 2_000_000
+MAX_BYTES = 2**30
+_HEADER_WITHIN = 50  # rows
+_SEPARATORS = ",;\t|"
+_PROBLEMS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]
+    row_numbers: list[int]
+    """As a spreadsheet shows them."""
+    rows: list[Sequence[str]]
+
+    def column(self, *names: str) -> list[str] | None:
+        """The cells under the first of `names` that the table has, whatever its case or spacing."""
+        for name in names:
+            matches = [index for index, title in enumerate(self.header) if _key(title) == _key(name)]
+            if len(matches) > 1:
+                raise MilpeError(f"{self.path}: has {len(matches)} columns named {name!r}; keep one")
+            if matches:
+                return [row[matches[0]].strip() if matches[0] < len(row) else "" for row in self.rows]
+        return None
+
+
+def read_table(path: Path, key_column: str) -> Table:
+    """The header is the first row with `key_column` in it. Titles above it and empty rows are passed over."""
+    if not path.is_file():
+        raise MilpeError(f"{path}: {'is a folder, not a table' if path.is_dir() else 'no such file'}")
+    if path.stat().st_size > MAX_BYTES:
+        raise MilpeError(f"{path}: is over the limit of {MAX_BYTES:,} bytes for a table")
+    try:
+        for reading in _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _csv_readings(path):
+            numbered = enumerate(reading, start=1)
+            for _, row in islice(numbered, _HEADER_WITHIN):
+                if _key(key_column) in map(_key, row):
+                    return _table(path, [title.strip() for title in row], numbered)
+    except csv.Error as error:
+        raise MilpeError(f"{path}: not readable as CSV ({error}); look for an unclosed quotation mark") from None
+    raise MilpeError(f"{path}: has no {key_column!r} column in its first {_HEADER_WITHIN} rows")
+
+
+def refuse(path: Path, problems: Sequence[str]) -> None:
+    """Report every problem at once, so that the user mends the table in one go."""
+    if len(problems) == 1:
+        raise MilpeError(f"{path}: {problems[0]}")
+    if problems:
+        rest = [f"and {len(problems) - _PROBLEMS_SHOWN} more"] if len(problems) > _PROBLEMS_SHOWN else []
+        raise MilpeError("\n  ".join([f"{path}: has {len(problems)} problems", *problems[:_PROBLEMS_SHOWN], *rest]))
+
+
+def fold(text: str) -> str:
+    """One spelling for text that differs only in case, spacing or how its accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\s_\-]", "", fold(title))
+
+
+def _table(path: Path, header: list[str], numbered: Iterable[tuple[int, Sequence[str]]]) -> Table:
+    table = Table(path, header, [], [])
+    for number, row in numbered:
+        if number > MAX_ROWS:
+            raise MilpeError(f"{path}: is over the limit of {MAX_ROWS:,} rows")
+        if "".join(row[len(header) :]).strip():
+            raise MilpeError(
+                f"{path}: row {number} has more cells than the header; quote text that holds the separator"
+            )
+        if "".join(row).strip() and row != header:  # joined exports repeat their header
+            table.row_numbers.append(number)
+            table.rows.append(row)
+    if not table.rows:
+        raise MilpeError(f"{path}: has no rows below its header")
+    return table
+
+
+def _csv_readings(path: Path) -> Iterator[Iterable[Sequence[str]]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise MilpeError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or as .xlsx") from None
+    for separator in _SEPARATORS:
+        yield csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+
+
+def _sheets(path: Path) -> Iterator[Iterable[Sequence[str]]]:
+    import openpyxl
+
+    try:
+        workbook = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    except Exception:  # zipfile's, the XML parser's or openpyxl's own
+        raise MilpeError(f"{path}: not an xlsx workbook, or a damaged one") from None
+    for sheet in workbook.worksheets:
+        sheet.reset_dimensions()  # some writers record too small a size
+        if sheet.sheet_state == "visible":
+            yield (["" if cell is None else str(cell) for cell in row] for row in sheet.iter_rows(values_only=True))

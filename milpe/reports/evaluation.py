@@ -1,0 +1,61 @@
+"""The report of a run or an evaluation."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from milpe.reports.page import Charts, write_report
+from milpe.reports.table import Table, figure
+
+_LABELS_DRAWN = 10
+_CELLS_ANNOTATED = 64
+
+
+def metrics_table(splits: dict[str, Any]) -> Table:
+    def area(figures: dict[str, Any]) -> list[str]:
+        return [figure(figures["auroc"]), " to ".join(map(figure, figures["interval"] or [None]))]
+
+    rows = []
+    for split, summary in splits.items():
+        for name, label in summary["labels"].items():
+            rates = [figure(label[key]) for key in ("threshold", "sensitivity", "specificity")]
+            rows.append([name, split, *area(label), str(label["positives"]), str(label["negatives"]), *rates])
+        if len(summary["labels"]) > 1:
+            rows.append(["(mean)", split, *area(summary), *[""] * 5])
+    header = ["label", "split", "AUROC", "95% interval", "positives", "negatives", "threshold", "sens.", "spec."]
+    return Table(header, rows)
+
+
+def write_evaluation_report(folder: Path, report: dict[str, Any]) -> None:
+    """The charts show the last split, which is the test split where there is one."""
+    split, summary = list(report["splits"].items())[-1]
+    labels = [(name, label) for name, label in summary["labels"].items() if label["roc"]][:_LABELS_DRAWN]
+    charts = Charts()
+    for title, curve, (x, y), (xlabel, ylabel), style in (
+        ("ROC", "roc", ("false_rate", "true_rate"), ("1 - specificity", "sensitivity"), "-"),
+        ("Reliability", "reliability", ("predicted", "observed"), ("predicted probability", "observed share"), "o-"),
+    ):
+        with charts.draw(f"{title} ({split})", xlabel=xlabel, ylabel=ylabel, aspect="equal") as axes:
+            axes.plot([0, 1], [0, 1], ":", color="grey")
+            lines = [axes.plot(label[curve][x], label[curve][y], style, markersize=3)[0] for _, label in labels]
+            axes.legend(lines, [name for name, _ in labels])
+    _draw_attention(charts, np.array(summary["mean_attention"]), f"Mean attention per position ({split})")
+    if history := report.get("history"):
+        with charts.draw("Training", xlabel="epoch") as axes:
+            for name in history[0]:
+                axes.plot(range(1, len(history) + 1), [epoch[name] for epoch in history], label=name.replace("_", " "))
+            axes.legend()
+    write_report(folder, "report", report, table=metrics_table(report["splits"]), charts=charts.images)
+
+
+def _draw_attention(charts: Charts, grid: np.ndarray, title: str) -> None:
+    if len(grid) == 1:
+        with charts.draw(title, xlabel="position") as axes:
+            axes.bar(range(grid.size), grid[0])
+        return
+    with charts.draw(title, xticks=[], yticks=[]) as axes:
+        axes.figure.colorbar(axes.imshow(grid, cmap="inferno", vmin=0))
+        for (row, column), share in np.ndenumerate(grid) if grid.size <= _CELLS_ANNOTATED else ():
+            colour = "black" if share > 0.6 * grid.max() else "white"
+            axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour)

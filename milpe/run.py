@@ -1,0 +1,108 @@
+"""A run: the folder that training writes. It holds settings, weights, splits and the report, and no pickle."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from safetensors.torch import load_model, save_model
+from torch import nn
+
+from milpe.data.labels import Task
+from milpe.data.manifest import Manifest
+from milpe.models.extractors import build_extractor
+from milpe.models.head import Calibrated, Head
+from milpe.settings import Settings
+from milpe_export.model import Model, PixelModel
+from milpe_runtime.images.recipe import Recipe
+from milpe_runtime.sealed import SealedFormat
+from milpe_runtime.storage import PathLike
+
+RUN_FORMAT = SealedFormat("run", version=1, made_by="milpe train")
+_WEIGHTS_FILE, _SPLITS_FILE = "weights.safetensors", "splits.json"
+_MNIST_TRUNK = 2
+
+
+def build_head(settings: Settings, task: Task, width: int) -> Calibrated:
+    outputs = len(task.outputs)
+    head = Head(settings.model, settings.position, width, outputs, _MNIST_TRUNK if settings.end_to_end else 0)
+    return Calibrated(head, outputs, task.exclusive)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    settings: Settings
+    task: Task
+    recipe: Recipe | None
+    feature_width: int
+    bag_size: int | None
+    thresholds: list[float]
+    features_from: str | None
+    """The engine and precision that extracted the training features."""
+    data_fingerprint: str
+
+    def describe(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "folder"}
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What reports and bundles say of the model. Unlike the settings, it holds no path."""
+        return {
+            "aggregator": self.settings.model,
+            "position": self.settings.position,
+            "extractor": self.settings.extractor if self.recipe else None,
+            "label_columns": self.task.columns,
+            "data_fingerprint": self.data_fingerprint,
+        }
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The report's figures, by split."""
+        splits: dict[str, Any] = json.loads((self.folder / "report.json").read_bytes())["splits"]
+        return splits
+
+    def save(self, extractor: PixelModel | None, head: Calibrated, data: Manifest) -> None:
+        save_model(_together(extractor, head), str(self.folder / _WEIGHTS_FILE))
+        (self.folder / _WEIGHTS_FILE).chmod(self.folder.stat().st_mode & 0o666)  # safetensors ignores the umask
+        rows = {name: getattr(data, name) for name in ("row_numbers", "names", "patients", "splits")}
+        targets = np.nan_to_num(data.targets, nan=-1).astype(int).tolist()
+        splits = {"source": str(data.source.absolute()), **rows, "targets": targets}
+        (self.folder / _SPLITS_FILE).write_text(json.dumps(splits))
+        RUN_FORMAT.write(self.folder, self.describe(), [_WEIGHTS_FILE, _SPLITS_FILE])
+
+    @classmethod
+    def open(cls, folder: PathLike) -> Self:
+        content = RUN_FORMAT.read(Path(folder))
+        del content["id"], content["checksums"]
+        content["settings"], content["task"] = Settings(**content["settings"]), Task(**content["task"])
+        content["recipe"] = content["recipe"] and Recipe(**content["recipe"])
+        return cls(Path(folder), **content)
+
+    def load_model(self) -> Model:
+        extractor = build_extractor(self.settings.extractor, self.recipe) if self.recipe else None
+        head = build_head(self.settings, self.task, self.feature_width).eval()
+        load_model(_together(extractor, head), self.folder / _WEIGHTS_FILE)
+        return Model(
+            head=head,
+            feature_width=self.feature_width,
+            task=self.task.kind,
+            labels=self.task.outputs,
+            thresholds=self.thresholds,
+            extractor=extractor,
+            recipe=self.recipe,
+            bag_size=self.bag_size,
+            description=self.summary,
+        )
+
+    def load_data(self) -> Manifest:
+        """The rows that training used, with their splits, whatever has become of the manifest since."""
+        content = json.loads((self.folder / _SPLITS_FILE).read_bytes())
+        targets = np.array(content["targets"], np.float32)
+        targets[targets < 0] = np.nan
+        return Manifest(**content | {"source": Path(content["source"]), "task": self.task, "targets": targets})
+
+
+def _together(extractor: PixelModel | None, head: Calibrated) -> nn.Module:
+    return nn.ModuleDict({"head": head} | ({"extractor": extractor} if extractor else {}))

@@ -1,0 +1,1 @@
+"""Measures a bundle: latency, throughput, cold start and memory."""

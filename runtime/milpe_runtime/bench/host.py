@@ -1,0 +1,40 @@
+"""The hardware and versions that a measurement was made with."""
+
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from milpe_runtime import __version__
+from milpe_runtime.concurrency import usable_cores
+
+_LIBRARIES = re.compile(
+    r"numpy|opencv.*|onnxruntime.*|openvino|torch|timm|pydicom|cuda.bindings|tensorrt(.rtx|.cu\d+)?"
+)
+_INSTRUCTIONS = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_tile", "asimddp")
+
+
+def describe_host() -> dict[str, Any]:
+    installed = {package.name: package.version for package in metadata.distributions() if package.name}
+    flags = (_proc_field("cpuinfo", "(?:flags|Features)") or "").split()
+    return {
+        "cpu": _proc_field("cpuinfo", "model name") or platform.processor(),
+        "cores": usable_cores(),
+        "instructions": [name for name in _INSTRUCTIONS if name in flags],
+        "system": f"{platform.system()} {platform.machine()}",
+        "versions": {"milpe": __version__, "python": platform.python_version()}
+        | {name: version for name, version in sorted(installed.items()) if _LIBRARIES.fullmatch(name)},
+    }
+
+
+def peak_memory_mb() -> float | None:
+    """Linux only. `getrusage` will not do: a child inherits its parent's peak."""
+    peak = _proc_field("self/status", "VmHWM")
+    return int(peak.split()[0]) * 1024 / 1e6 if peak else None
+
+
+def _proc_field(file: str, name: str) -> str | None:
+    path = Path("/proc", file)
+    match = re.search(rf"^{name}\s*:\s*(.+)$", path.read_text(), re.MULTILINE) if path.exists() else None
+    return match[1] if match else None
