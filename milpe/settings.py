@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from milpe.models import AGGREGATORS, POSITIONS
-from milpe_runtime.errors import MilpeError, require_choice
+from milpe_runtime.errors import MilpeError, require_choice, require_device
 from milpe_runtime.names import AUTO, INTENSITIES
 
 MNIST, PRETRAINED, RANDOM = "mnist", "pretrained", "random"
@@ -28,10 +28,12 @@ class Settings:
     """Of feature extraction."""
     device: str = AUTO
     seed: int = 0
-    epochs: int = 100
-    patience: int = 10
+    epochs: int = 200
+    patience: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
+    feature_spread: float | None = None
+    """The standard deviation that the head scales its input to."""
     weight_decay: float = 0.01
 
     def __post_init__(self) -> None:
@@ -42,7 +44,8 @@ class Settings:
         require_choice("position", self.position, POSITIONS)
         require_choice("intensity", self.intensity, INTENSITIES)
         require_choice("precision", self.precision, FEATURE_PRECISIONS)
-        for name in ("patch", "epochs", "patience", "batch_size", "learning_rate"):
+        require_device(self.device)
+        for name in ("patch", "epochs", "patience", "batch_size", "learning_rate", "feature_spread"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise MilpeError(f"{name} must be above 0, not {value}")
         if not (self.weight_decay >= 0 and 0 <= self.seed < 2**63):

@@ -17,9 +17,10 @@ from milpe.settings import Settings
 @options.feature_options
 @click.option("--seed", default=Settings.seed)
 @click.option("--epochs", default=Settings.epochs, help="At most this many.")
-@click.option("--patience", default=Settings.patience, help="Stop after this many epochs with no better AUROC.")
+@click.option("--patience", type=int, help="Epochs without a gain before stopping.  [default: 5 to 20]")
 @click.option("--batch-size", type=int, help="Bags to a step.  [default: by the size of the data]")
 @click.option("--learning-rate", type=float, help="[default: by the extractor]")
+@click.option("--feature-spread", type=float, help="Scale features to this deviation.  [default: by the model]")
 @click.option("--weight-decay", default=Settings.weight_decay)
 @options.overwrite
 @options.as_json

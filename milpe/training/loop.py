@@ -50,7 +50,7 @@ class Epoch:
 
 def fit(network: nn.Module, bags: Bags, data: Manifest, settings: Settings) -> list[Epoch]:
     """Train until validation AUROC stalls, and leave the network with the weights of its best epoch."""
-    assert settings.learning_rate is not None and settings.batch_size is not None  # noqa: PT018
+    assert settings.learning_rate and settings.batch_size and settings.patience  # noqa: PT018
     objective = OBJECTIVES[data.task.kind]
     device = next(network.parameters()).device
     targets = torch.tensor(data.targets, device=device)
@@ -78,7 +78,11 @@ def fit(network: nn.Module, bags: Bags, data: Manifest, settings: Settings) -> l
             validation_loss = objective(torch.tensor(logits, device=device), targets[validation])
             area = mean_auroc(data.targets[validation], logits)
             history.append(Epoch(total.item() / len(training), validation_loss.item(), area))
-            if area > history[best].validation_auroc:
+            # AUROC is noise until the model starts to learn, so a falling loss also earns more time.
+            is_learning = history[-1].validation_loss < 0.999 * min(
+                it.validation_loss for it in history[:-1] or history
+            )
+            if area > history[best].validation_auroc or (is_learning and history[best].validation_auroc < 1):
                 last_gain = epoch
             if history[epoch].merit >= history[best].merit:
                 best, best_weights = epoch, copy.deepcopy(network.state_dict())

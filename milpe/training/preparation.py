@@ -22,20 +22,27 @@ from milpe_runtime.names import AUTO
 
 _IMAGES_CHECKED_FOR_COLOUR = 16
 _BAGS_FOR_STATISTICS = 2000
-# Against a position code whose entries have a spread of 0.7. Larger features let attention ignore it and overfit.
-_FEATURE_SPREAD = 0.3
+_PATIENCE_STEPS = 1000
 
 
 def with_defaults(settings: Settings, data: Manifest) -> Settings:
     """Fill in the settings whose default depends on the extractor or the data."""
     if not data.has_images:
         settings = replace(settings, extractor="none")
+    # Chosen by patient-wise cross-validation on radiographs. Beside the position code, whose entries have a spread
+    # of 0.7, small features make attention settle on positions before it can memorise images.
+    is_frozen = data.has_images and not settings.end_to_end
+    spread = settings.feature_spread or (0.15 if is_frozen and settings.position != "none" else 1.0)
+    rate = 1e-4 if settings.end_to_end else 1e-3 if settings.model == "abmil" and spread >= 1 else 2e-4
+    batch_size = settings.batch_size or (5 if settings.end_to_end else int(np.clip(len(data) // 50, 8, 64)))
     return replace(
         settings,
         patch=settings.patch or (28 if settings.end_to_end else 512),
         channels=settings.channels or (3 if data.has_images and _has_colour(data) else 1),
-        batch_size=settings.batch_size or (5 if settings.end_to_end else int(np.clip(len(data) // 50, 8, 64))),
-        learning_rate=settings.learning_rate or (1e-4 if settings.end_to_end else 2e-4),
+        feature_spread=spread,
+        learning_rate=settings.learning_rate or rate,
+        batch_size=batch_size,
+        patience=settings.patience or int(np.clip(_PATIENCE_STEPS * batch_size / len(data), 5, 20)),
     )
 
 
@@ -66,7 +73,7 @@ def load_bags(
     return Bags(data, cached_features(fast, data), np.load), str(fast.variant)
 
 
-def standardise(head: Head, bags: Bags, rows: np.ndarray, each_feature: bool) -> None:
+def standardise(head: Head, bags: Bags, rows: np.ndarray, spread: float, each_feature: bool) -> None:
     """Centre and scale the head's input by the training bags, so that its units do not matter.
 
     Ready features may each have their own unit. An extractor's share one, and scaling its near-dead channels up
@@ -78,7 +85,7 @@ def standardise(head: Head, bags: Bags, rows: np.ndarray, each_feature: bool) ->
     typical = np.median(variance[variance > 0]) if variance.any() else 1.0
     variance = np.maximum(variance, typical / 100) if each_feature else np.full_like(variance, variance.mean() or 1)
     head.centre.copy_(torch.from_numpy(means.mean(0)))
-    head.scale.copy_(torch.from_numpy(_FEATURE_SPREAD / np.sqrt(variance)))
+    head.scale.copy_(torch.from_numpy(spread / np.sqrt(variance)))
 
 
 def _has_colour(data: Manifest) -> bool:

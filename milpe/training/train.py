@@ -45,7 +45,9 @@ def train(data: PathLike, output: PathLike, *, overwrite: bool = False, **option
         head = build_head(settings, manifest.task, width)
         trained_extractor = extractor if settings.end_to_end else None
         if not settings.end_to_end:
-            standardise(head.head, bags, manifest.rows_in("train"), each_feature=not recipe)
+            standardise(
+                head.head, bags, manifest.rows_in("train"), settings.feature_spread or 1, each_feature=not recipe
+            )
         network = Network(trained_extractor, head.head).to(device)
         history = fit(network, bags, manifest, settings)
 

@@ -1,5 +1,6 @@
 """The errors that a user can act on. Anything else that is raised is a bug."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
@@ -25,6 +26,11 @@ def require_choice(what: str, value: str, choices: Collection[str]) -> None:
         raise MilpeError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
 
 
+def require_device(device: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", device):
+        raise MilpeError(f"unknown device {device!r}; choose from auto, cpu, cuda, cuda:N")
+
+
 @contextmanager
 def naming(source: object) -> Iterator[None]:
     """Put the input's name in front of whatever goes wrong while it is read."""
@@ -38,4 +44,4 @@ def naming(source: object) -> Iterator[None]:
 
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, which may run to pages."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    return re.sub(r"\x1b\[\d+m", "", str(error)).strip().partition("\n")[0] or type(error).__name__

@@ -1,6 +1,5 @@
 """The engines. Each is a module with `probe` and `load`, imported only once it is chosen."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -8,7 +7,7 @@ from typing import Any
 
 from milpe_runtime.concurrency import usable_cores
 from milpe_runtime.engines.protocol import Engine, ModelFiles, Variant
-from milpe_runtime.errors import EngineError, MilpeError, first_line, require_choice
+from milpe_runtime.errors import EngineError, MilpeError, first_line, require_choice, require_device
 from milpe_runtime.names import AUTO, ENGINES, PRECISIONS
 
 
@@ -30,8 +29,7 @@ def variants(engine: str = AUTO, precision: str = AUTO, device: str = AUTO) -> l
     """Every variant that fits a request, whether or not this host can run it."""
     require_choice("engine", engine, (AUTO, *ENGINES))
     require_choice("precision", precision, (AUTO, *PRECISIONS))
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise MilpeError(f"unknown device {device!r}; choose from auto, cpu, cuda, cuda:N")
+    require_device(device)
     found = [
         Variant(name, offered, kind if device == AUTO else device)
         for (name, kind), backend in _BACKENDS.items()
