@@ -10,11 +10,11 @@ import numpy as np
 from filelock import FileLock
 from safetensors.torch import save
 
-from milpe_export.graphs import write_extractor
+from milpe_export.graphs import write_extractor, write_half_extractor
 from milpe_export.model import PixelModel, reference_features
 from milpe_runtime import __version__, engines
 from milpe_runtime.arrays import relative_error
-from milpe_runtime.engines.protocol import Engine, ModelFiles, Variant, extractor_file
+from milpe_runtime.engines.protocol import EXTRACTOR_FILE, Engine, ModelFiles, Variant
 from milpe_runtime.errors import EngineError
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.names import AUTO
@@ -47,8 +47,8 @@ class FastExtractor:
         reasons = {}
         with FileLock(self._files.folder.with_suffix(".lock")):
             for variant in engines.variants(AUTO, precision, device):
-                # INT8 needs calibration, and building a TensorRT engine takes longer than most extractions.
-                if variant.precision == "int8" or variant.engine == "trt":
+                # INT8 needs calibration, a TensorRT build outlasts most extractions, and torch is slow on a CPU.
+                if variant.precision == "int8" or variant.engine == "trt" or variant == Variant("torch"):
                     continue
                 try:
                     engines.probe(variant)
@@ -66,10 +66,12 @@ class FastExtractor:
         folder = self._files.folder
         if not folder.exists():
             logger.info("preparing the extractor")
-            with new_folder(folder, extractor_file("fp32")) as draft:
+            with new_folder(folder, EXTRACTOR_FILE) as draft:
                 write_extractor(self._extractor, self.recipe, draft)
         record = folder / f"{variant.engine}-{variant.precision}-{variant.device.replace(':', '')}.json"
         if not record.exists():
+            if (variant.engine, variant.precision) == ("onnx", "fp16"):
+                write_half_extractor(folder, variant)
             patches = synthetic_patches(self.recipe, 2)
             expected = reference_features(self._extractor, self.recipe, patches)
             with closing(engines.load_engine(self._files, variant)) as engine:

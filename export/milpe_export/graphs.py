@@ -1,9 +1,9 @@
-"""Traces modules and writes them as ONNX."""
+"""Traces modules and writes them as ONNX, and in the torch engine's form."""
 
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,19 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.fx import GraphModule
 
+from milpe_export.half import to_half
 from milpe_export.model import PixelModel
 from milpe_export.rewrites.extractor import rewrite_extractor
 from milpe_export.rewrites.head import rewrite_head
+from milpe_export.rewrites.norms import fold_batch_norms
 from milpe_export.rewrites.position_table import tabulate_positions
-from milpe_runtime.engines.protocol import AGGREGATOR_FILE, Scores, extractor_file
-from milpe_runtime.errors import MilpeError, first_line
+from milpe_runtime.engines.protocol import AGGREGATOR_FILE, EXTRACTOR_FILE, Scores, Variant, extractor_file
+from milpe_runtime.engines.pytorch.graph_file import save_graph
+from milpe_runtime.errors import EngineError, MilpeError, first_line
 from milpe_runtime.images.recipe import Recipe
+from milpe_runtime.storage import new_file
 
 # From 23 on, PyTorch emits an Attention node that TensorRT cannot build in FP32.
 OPSET = 20
@@ -30,7 +35,8 @@ TRACED_BATCH, TRACED_INSTANCES = 2, 11
 def write_extractor(extractor: PixelModel, recipe: Recipe, folder: Path) -> None:
     with _exporting("extractor"):
         program = _trace_extractor(rewrite_extractor(extractor, recipe), recipe)
-        onnx.save(_to_onnx(program, {"patches": ["batch"]}, ["features"]), folder / extractor_file("fp32"))
+        onnx.save(_to_onnx(program, {"patches": ["batch"]}, ["features"]), folder / EXTRACTOR_FILE)
+        _write_for_torch(fold_batch_norms(program.module(check_guards=False)), folder, "extractor")
 
 
 def write_aggregator(head: nn.Module, width: int, folder: Path) -> None:
@@ -42,6 +48,14 @@ def write_aggregator(head: nn.Module, width: int, folder: Path) -> None:
         model = _to_onnx(program, {"features": axes, "mask": axes}, Scores._fields)
         tabulate_positions(model)
         onnx.save(model, folder / AGGREGATOR_FILE)
+        _write_for_torch(program.module(check_guards=False), folder, "aggregator")
+
+
+def write_half_extractor(folder: Path, variant: Variant) -> None:
+    """From the FP32 file in the same folder."""
+    if not (path := folder / extractor_file(variant)).exists():
+        with new_file(path) as draft:
+            onnx.save(to_half(onnx.load(folder / EXTRACTOR_FILE)), draft)
 
 
 def write_stock_extractor(extractor: PixelModel, recipe: Recipe, path: Path) -> None:
@@ -49,6 +63,11 @@ def write_stock_extractor(extractor: PixelModel, recipe: Recipe, path: Path) -> 
     example = torch.zeros(1, extractor.mean.shape[1], recipe.patch, recipe.patch)
     with _exporting("stock extractor"):
         torch.onnx.export(extractor.backbone, (example,), path, verbose=False)
+
+
+def _write_for_torch(module: GraphModule, folder: Path, name: str) -> None:
+    with suppress(EngineError):  # the other engines do not need this form, and the torch engine says if it lacks it
+        save_graph(module, folder, name)
 
 
 def _trace_extractor(extractor: nn.Module, recipe: Recipe) -> ExportedProgram:

@@ -1,13 +1,17 @@
 """Decides which variants an export tries, and tries them."""
 
 import logging
+import shutil
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 import numpy as np
 
+from milpe_export import tensorrt
+from milpe_export.graphs import write_half_extractor
 from milpe_export.model import Model
 from milpe_export.verification import FidelityError, Validation, Verifier, faults
 from milpe_runtime import engines
@@ -16,8 +20,8 @@ from milpe_runtime.bench.timing import time_interleaved
 from milpe_runtime.bundle import Check
 from milpe_runtime.concurrency import usable_cores
 from milpe_runtime.engines.onnx_cpu import cpu_session
-from milpe_runtime.engines.protocol import Engine, Variant, extractor_file
-from milpe_runtime.errors import MilpeError
+from milpe_runtime.engines.protocol import EXTRACTOR_FILE, Engine, Variant, extractor_file
+from milpe_runtime.errors import EngineError, MilpeError
 from milpe_runtime.names import AUTO
 
 logger = logging.getLogger(__name__)
@@ -30,7 +34,12 @@ def plan(model: Model, engine: str, precision: str) -> list[Variant]:
     """The variants that fit the request and this host. Raises before any long work if there are none."""
     if not model.recipe and precision not in (AUTO, "fp32"):
         raise MilpeError(f"this model takes ready features, and an aggregator always runs in fp32, not {precision}")
-    return engines.runnable(engines.variants(engine, precision if model.recipe else "fp32"))
+    fitting = engines.variants(engine, precision if model.recipe else "fp32")
+    if engine == "trt":
+        tensorrt.require_builder(fitting[0])
+        return fitting
+    # On a CPU the torch engine is never the fastest, and compiling it takes minutes.
+    return engines.runnable([it for it in fitting if it != Variant("torch") or engine == "torch"])
 
 
 class Trials:
@@ -39,10 +48,12 @@ class Trials:
         self._verifier = Verifier(model, validation)
         self._verifier.known_answers.save(folder)
         self._checks: list[Check] = []
+        self._faults: dict[Variant, str] = {}
+        self._made: dict[Variant, list[Path]] = defaultdict(list)
 
     def run(self, wanted: Sequence[Variant]) -> list[Check]:
         if self._model.recipe:
-            session = cpu_session(self._files.folder / extractor_file("fp32"), usable_cores())
+            session = cpu_session(self._files.folder / EXTRACTOR_FILE, usable_cores())
             self._verifier.require_dynamic_batch(lambda patches: session.run(None, {"patches": patches})[0])
         self._try(_PORTABLE)
         self._require_one_of([_PORTABLE])
@@ -50,20 +61,44 @@ class Trials:
             if variant != _PORTABLE:
                 self._try(variant)
         self._require_one_of(wanted)
+        self._remove_unused()
         return self._checks
 
     def _try(self, variant: Variant) -> None:
-        if variant.precision != "fp32" and not self._verifier.is_complete:
+        try:
+            self._make_files(variant)
+            check = self._check(variant)
+            self._checks.append(check)
+            self._faults[variant] = ", ".join(faults(variant.precision, check.fidelity))
+            passed = "passed" if check.seconds else "built and simulated, but unverified: this host cannot run it"
+            logger.info("%s: %s", variant, self._faults[variant] or passed)
+        except EngineError as error:
+            self._faults[variant] = str(error)
+            logger.info("%s: %s", variant, error)
+
+    def _make_files(self, variant: Variant) -> None:
+        if extractor_file(variant) != EXTRACTOR_FILE and variant.engine != "torch":
+            self._made[variant].append(self._files.folder / extractor_file(variant))
+            write_half_extractor(self._files.folder, variant)
+        if variant.engine == "trt":
+            self._made[variant] += tensorrt.build_engines(self._files, variant)
+
+    def _check(self, variant: Variant) -> Check:
+        runs_here = engines.is_available(variant)
+        # Simulation is slow, and FP16's rounding is far inside the limits unless it overflows.
+        is_brief = variant.precision == "fp32" or (variant.precision == "fp16" and not runs_here)
+        if not (is_brief or self._verifier.is_complete):
             exact = [check for check in self._checks if check.passed and check.variant.precision == "fp32"]
-            fastest = min(exact, key=lambda check: check.seconds or np.inf).variant
-            with closing(engines.load_engine(self._files, fastest)) as engine:
+            with self._open(min(exact, key=lambda check: check.seconds or np.inf).variant) as engine:
                 self._verifier.complete(engine)
-        with closing(engines.load_engine(self._files, variant)) as engine:
-            fidelity = self._verifier.measure(engine, variant)
+        with self._open(variant) if runs_here else tensorrt.simulated(self._files, variant) as engine:
+            fidelity = self._verifier.measure(engine, variant, is_brief)
             error = float(np.nan_to_num(self._verifier.known_answers.feature_error(engine), nan=1))
-            broken = faults(variant.precision, fidelity)
-            self._checks.append(Check(variant, not broken, fidelity, error, self._seconds(engine)))
-        logger.info("%s: %s", variant, "; ".join(broken) or "passed")
+            seconds = self._seconds(engine) if runs_here else None
+        return Check(variant, not faults(variant.precision, fidelity), fidelity, error, seconds)
+
+    def _open(self, variant: Variant) -> AbstractContextManager[Engine]:
+        return closing(engines.load_engine(self._files, variant))
 
     def _seconds(self, engine: Engine) -> float:
         answers, recipe = self._verifier.known_answers, self._model.recipe
@@ -75,7 +110,14 @@ class Trials:
         return statistics.median(timings[0])
 
     def _require_one_of(self, variants: Sequence[Variant]) -> None:
-        tried = [check for check in self._checks if check.variant in variants]
-        if not any(check.passed for check in tried):
-            details = "; ".join(f"{it.variant}: {', '.join(faults(it.variant.precision, it.fidelity))}" for it in tried)
-            raise FidelityError(f"no bundle was written, as the answers would change ({details})")
+        if all(self._faults[variant] for variant in variants):
+            details = "; ".join(f"{variant}: {self._faults[variant]}" for variant in variants)
+            raise FidelityError(f"no bundle was written, as nothing asked for keeps the answers ({details})")
+
+    def _remove_unused(self) -> None:
+        kept = {path for variant, paths in self._made.items() if not self._faults[variant] for path in paths}
+        for path in {path for paths in self._made.values() for path in paths} - kept:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from milpe_runtime.arrays import Floats, pad_bags, relative_error
 from milpe_runtime.bundle import Fidelity
 from milpe_runtime.concurrency import map_ahead
 from milpe_runtime.engines.protocol import Engine, Variant
-from milpe_runtime.errors import MilpeError
+from milpe_runtime.errors import EngineError, MilpeError
 from milpe_runtime.known_answers import KnownAnswers
 from milpe_runtime.synthetic import synthetic_bag, synthetic_patches
 
@@ -80,12 +80,13 @@ class Verifier:
         rest = self._score(fp32, self._validation.paths[len(self._expected) :], "scoring in FP32")
         self._expected = np.concatenate([self._expected, rest])
 
-    def measure(self, engine: Engine, variant: Variant) -> Fidelity:
-        expected = self._expected[: self._scored_by_pytorch if variant.precision == "fp32" else None]
+    def measure(self, engine: Engine, variant: Variant, is_brief: bool) -> Fidelity:
+        """A brief check covers only the bags that PyTorch scored."""
+        expected = self._expected[: self._scored_by_pytorch if is_brief else None]
         found = self._score(engine, self._validation.paths[: len(expected)], f"checking {variant}")
         difference = np.nan_to_num(np.abs(found - expected), nan=_NOT_A_NUMBER)
         if (untraced := self._untraced_difference(engine)) > FP32_TOLERANCE:
-            raise FidelityError(f"with {variant}, the aggregator is {untraced:.2g} off at untraced bag sizes")
+            raise EngineError(f"the aggregator is {untraced:.2g} off at untraced bag sizes")
         return Fidelity(
             bags=len(expected),
             mean_difference=float(difference.mean(0).max()),  # the worst label's

@@ -12,6 +12,7 @@ from milpe_runtime import engines
 from milpe_runtime.bench.bundles import bench_bundle, synthetic_input
 from milpe_runtime.bench.host import describe_host
 from milpe_runtime.bundle import Bundle
+from milpe_runtime.engines.protocol import Variant
 from milpe_runtime.errors import MilpeError
 from milpe_runtime.feature_files import MAX_INSTANCES
 from milpe_runtime.inputs import find_inputs
@@ -45,7 +46,7 @@ def bench(
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         for bundle in opened:
-            variants = engines.runnable(allowed_variants(bundle, engine, AUTO, device))
+            variants = _on_one_device(allowed_variants(bundle, engine, AUTO, device))
             files = find_inputs(inputs, features=not bundle.recipe) or [synthetic_input(bundle, scratch)]
             measurements = bench_bundle(
                 bundle,
@@ -54,7 +55,7 @@ def bench(
                 batch_sizes=sorted({*batch_sizes, *([1] if baselines else [])}),
                 rounds=rounds,
                 threads=threads,
-                baselines=_baselines(bundle, files, threads, scratch) if baselines else None,
+                baselines=_baselines(bundle, files, variants[0].device, threads, scratch) if baselines else None,
                 track=lambda turns: progress(turns, "timing", unit="turn"),
             )
             rows = [
@@ -67,15 +68,21 @@ def bench(
         if not bundles:
             from milpe.benchmarks.aggregators import bench_aggregators  # needs torch
 
-            variants = engines.runnable(engines.variants(engine, "fp32", device))
-            variants = [variant for variant in variants if variant.engine != "torch" or engine == "torch"]
+            fitting = engines.variants(engine, "fp32", device)
+            variants = _on_one_device([it for it in fitting if it != Variant("torch") or engine == "torch"])
             report["aggregators"] = bench_aggregators(variants, bag_sizes, rounds, threads, scratch)
     if output:
         write_bench_report(Path(output), report)
     return report
 
 
-def _baselines(bundle: Bundle, files: Sequence[Path], threads: int | None, scratch: Path) -> Any:
+def _on_one_device(candidates: Sequence[Variant]) -> list[Variant]:
+    """The GPU's, if there is one: it would fall idle and slow down during the CPU's long turns."""
+    variants = engines.runnable(candidates)
+    return [variant for variant in variants if variant.device == variants[0].device]
+
+
+def _baselines(bundle: Bundle, files: Sequence[Path], device: str, threads: int | None, scratch: Path) -> Any:
     from milpe.benchmarks.baselines import baselines  # needs torch
 
-    return baselines(bundle, files, threads, scratch)
+    return baselines(bundle, files, device, threads, scratch)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from milpe import __version__
-from milpe.cli import bench, demo, evaluate, export, extract, info, predict, train
+from milpe.cli import bench, demo, doctor, evaluate, export, extract, info, predict, train
 from milpe_runtime.errors import MilpeError
 
 
@@ -42,6 +42,7 @@ class _Commands(click.Group):
         predict.predict,
         bench.bench,
         info.info,
+        doctor.doctor,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )

@@ -1,6 +1,7 @@
 """Extracts each image's features once. Entries are files written whole, so an interrupted run loses nothing."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +12,8 @@ from milpe.data.manifest import Manifest
 from milpe.data.tables import refuse
 from milpe_export.extraction import FastExtractor
 from milpe_export.progress import progress
+from milpe_runtime.arrays import Floats, Pixels
+from milpe_runtime.batching import Batcher
 from milpe_runtime.concurrency import map_ahead, usable_cores
 from milpe_runtime.errors import InputError, naming
 from milpe_runtime.storage import cache_folder, file_digest, json_digest, new_file
@@ -18,6 +21,7 @@ from milpe_runtime.storage import cache_folder, file_digest, json_digest, new_fi
 logger = logging.getLogger(__name__)
 
 _NPY_HEADER = 128
+_MAX_DELAY = 0.05
 
 
 def cached_features(extractor: FastExtractor, data: Manifest) -> list[Path]:
@@ -57,8 +61,13 @@ def _is_whole(entry: Path, extractor: FastExtractor) -> bool:
 def _extract(extractor: FastExtractor, missing: dict[Path, Path]) -> None:
     with closing(extractor.load()) as engine:
 
+        def run(images: Sequence[Pixels]) -> list[Floats]:
+            return np.split(engine.extract(np.concatenate(images)), len(images))
+
+        batcher = Batcher(run, engine.images_per_batch, engine.lanes, _MAX_DELAY)
+
         def extract(entry: Path) -> None:
-            features = engine.extract(extractor.recipe.patches(missing[entry]))
+            features = batcher.submit(lambda: extractor.recipe.patches(missing[entry]))
             if file_digest(missing[entry]) != entry.stem:
                 raise InputError(f"{missing[entry]}: changed while features were being extracted; run again")
             if not np.isfinite(features).all():

@@ -22,8 +22,13 @@ def bench_tables(report: dict[str, Any]) -> dict[str, Table]:
         name, rows = bundle["bundle"], bundle["measurements"]
         tables[f"{name}: file to probability, in ms per batch ({bundle['input']})"] = _latency_table(rows)
         tables[f"{name}: start-up and memory of a new process"] = _start_table(rows)
-        if any(row["is_baseline"] for row in rows):
-            tables[f"{name}: speed-up over each baseline, one image"] = _speed_up_table(rows)
+        if all("inference" in row["stages"] for row in rows):
+            tables[f"{name}: pixels in host memory to probability, in ms per batch"] = _inference_table(rows)
+        for stage, start in (("total", "file"), ("inference", "pixels")):
+            if any(row["is_baseline"] and stage in row["stages"] for row in rows):
+                tables[f"{name}: speed-up over each baseline, one image from its {start}"] = _speed_up_table(
+                    rows, stage
+                )
     return tables
 
 
@@ -82,16 +87,25 @@ def _start_table(rows: list[dict[str, Any]]) -> Table:
     )
 
 
-def _speed_up_table(rows: list[dict[str, Any]]) -> Table:
-    baselines = [row for row in rows if row["is_baseline"]]
-    ours = [row for row in rows if not row["is_baseline"] and row["batch_size"] == 1]
+def _inference_table(rows: list[dict[str, Any]]) -> Table:
     return Table(
-        ["baseline", *(row["name"] for row in ours)],
+        ["engine", "batch", "p50", "p95", "p99"],
         [
-            [baseline["name"], *(f"{row['images_per_second'] / baseline['images_per_second']:.2f}x" for row in ours)]
-            for baseline in baselines
+            [
+                row["name"],
+                str(row["batch_size"]),
+                *(milliseconds(row["stages"]["inference"][it]) for it in _PERCENTILES),
+            ]
+            for row in rows
         ],
     )
+
+
+def _speed_up_table(rows: list[dict[str, Any]], stage: str) -> Table:
+    times = {row["name"]: row["stages"][stage]["p50_ms"] for row in rows if row["batch_size"] == 1}
+    baselines = [row["name"] for row in rows if row["is_baseline"]]
+    ours = [name for name in times if name not in baselines]
+    return Table(["baseline", *ours], [[it, *(f"{times[it] / times[name]:.2f}x" for name in ours)] for it in baselines])
 
 
 def _aggregator_table(rows: list[dict[str, Any]]) -> Table:

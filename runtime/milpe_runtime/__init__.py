@@ -8,6 +8,7 @@ from milpe_runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
     from milpe_runtime.bundle import Bundle
+    from milpe_runtime.diagnosis import doctor
     from milpe_runtime.images.recipe import Recipe
     from milpe_runtime.predictor import Prediction, Predictor
     from milpe_runtime.results import predict_files
@@ -22,6 +23,7 @@ __all__ = [
     "Prediction",
     "Predictor",
     "Recipe",
+    "doctor",
     "predict_files",
 ]
 __getattr__ = lazy_names(
@@ -30,6 +32,7 @@ __getattr__ = lazy_names(
     Prediction="predictor",
     Predictor="predictor",
     Recipe="images.recipe",
+    doctor="diagnosis",
     predict_files="results",
 )
 

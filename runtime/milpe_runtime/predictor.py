@@ -55,7 +55,7 @@ class Predictor:
     ) -> None:
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
         self.engine, self.variant = open_engine(self.bundle, engine, precision, device, threads)
-        size, lanes = self.engine.images_per_batch, self.engine.concurrency
+        size, lanes = self.engine.images_per_batch, self.engine.lanes
         self._batcher = Batcher(self._score_images, size, lanes, max_delay_ms / 1000)
         self._state = threading.Condition()
         self._calls, self._closed = 0, False
@@ -104,7 +104,7 @@ class Predictor:
             except InputError as error:
                 return Prediction(source_name(source), error=str(error))
 
-        return map_ahead(attempt, sources, self.engine.concurrency * self.engine.images_per_batch)
+        return map_ahead(attempt, sources, self.engine.concurrency)
 
     def close(self) -> None:
         """Wait for the calls under way, then free the engine."""

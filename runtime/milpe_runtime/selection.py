@@ -60,7 +60,7 @@ def open_engine(
 
 
 def _check(bundle: Bundle, variant: Variant) -> Check | None:
-    return bundle.verified.get(replace(variant, device=variant.device.partition(":")[0]))
+    return bundle.verified.get(replace(variant, device=variant.device_kind))
 
 
 def _named(bundle: Bundle) -> list[Variant]:

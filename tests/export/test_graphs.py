@@ -52,12 +52,11 @@ def test_a_mean_far_from_zero_is_not_folded_into_the_weights(tmp_path):
     ("name", "channels"),
     [("densenet121", 1), ("test_resnet", 3), ("test_efficientnet", 1), ("test_vit", 1), ("mnist", 1)],
 )
-def test_a_rewritten_extractor_keeps_its_features(tmp_path, name, channels):
-    recipe = Recipe(1, 1, 48, channels)
-    extractor, patches = random_extractor(name, recipe), synthetic_patches(recipe, 3)
+def test_a_rewritten_extractor_keeps_its_features(exported_extractor, name, channels):
+    extractor, recipe, folder = exported_extractor(name, channels)
+    patches = synthetic_patches(recipe, 3)
     assert isinstance(rewrite_extractor(extractor, recipe), RawPixels)
-    write_extractor(extractor, recipe, tmp_path)
-    (found,) = cpu_session(tmp_path / "extractor.onnx", 1).run(None, {"patches": patches})
+    (found,) = cpu_session(folder / "extractor.onnx", 1).run(None, {"patches": patches})
     assert relative_error(found, extractor(torch.from_numpy(patches)).numpy()) < 2e-5
 
 

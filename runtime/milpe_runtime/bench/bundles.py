@@ -20,7 +20,8 @@ from milpe_runtime.predictor import Predictor
 from milpe_runtime.synthetic import synthetic_bag, synthetic_image
 
 Stages = Mapping[str, Job]
-"""The jobs of one table row, by stage: `total`, and any of `read`, `extractor` and `aggregator`."""
+"""The jobs of one table row, by stage: `total`, and any of `read`, `extractor`, `aggregator` and
+`inference`, which is from pixels in host memory to probability."""
 
 
 @dataclass(frozen=True)
@@ -107,5 +108,7 @@ def _stages(predictor: Predictor, inputs: Iterator[Path], size: int) -> Stages:
     bags = read()
     if recipe:
         stages["extractor"] = partial(engine.extract, np.concatenate(bags))
+        if predictor.variant.device_kind == "cuda":  # there, reading takes longer than all the rest
+            stages["inference"] = partial(engine.score, bags)
         bags = [engine.extract(bags[0])] * size
     return stages | {"aggregator": partial(engine.aggregate, *pad_bags(bags)), "total": total}

@@ -2,12 +2,15 @@
 
 import platform
 import re
+from contextlib import suppress
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from milpe_runtime import __version__
 from milpe_runtime.concurrency import usable_cores
+from milpe_runtime.errors import EngineError
 
 _LIBRARIES = re.compile(
     r"numpy|opencv.*|onnxruntime.*|openvino|torch|timm|pydicom|cuda.bindings|tensorrt(.rtx|.cu\d+)?"
@@ -22,6 +25,7 @@ def describe_host() -> dict[str, Any]:
         "cpu": _proc_field("cpuinfo", "model name") or platform.processor(),
         "cores": usable_cores(),
         "instructions": [name for name in _INSTRUCTIONS if name in flags],
+        "gpus": _gpus(),
         "system": f"{platform.system()} {platform.machine()}",
         "versions": {"milpe": __version__, "python": platform.python_version()}
         | {name: version for name, version in sorted(installed.items()) if _LIBRARIES.fullmatch(name)},
@@ -32,6 +36,17 @@ def peak_memory_mb() -> float | None:
     """Linux only. `getrusage` will not do: a child inherits its parent's peak."""
     peak = _proc_field("self/status", "VmHWM")
     return int(peak.split()[0]) * 1024 / 1e6 if peak else None
+
+
+def _gpus() -> list[str]:
+    found: list[str] = []
+    with suppress(ImportError, EngineError):
+        from milpe_runtime.engines.cuda.api import describe_gpu, require_gpu
+
+        for index in count():
+            require_gpu(index)
+            found.append(describe_gpu(index))
+    return found
 
 
 def _proc_field(file: str, name: str) -> str | None:

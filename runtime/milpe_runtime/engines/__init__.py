@@ -1,11 +1,12 @@
 """The engines. Each is a module with `probe` and `load`, imported only once it is chosen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from milpe_runtime.concurrency import usable_cores
+from milpe_runtime.engines import needs
 from milpe_runtime.engines.protocol import Engine, ModelFiles, Variant
 from milpe_runtime.errors import EngineError, MilpeError, first_line, require_choice, require_device
 from milpe_runtime.names import AUTO, ENGINES, PRECISIONS
@@ -15,13 +16,20 @@ from milpe_runtime.names import AUTO, ENGINES, PRECISIONS
 class _Backend:
     module: str
     precisions: tuple[str, ...]
-    install: str
+    package: str
+    needs: tuple[Callable[[Variant], None], ...] = ()
 
 
 # Likeliest to be fastest first, both here and among each one's precisions.
 _BACKENDS = {
-    ("openvino", "cpu"): _Backend("openvino_cpu", ("bf16", "fp32"), "pip install openvino"),
-    ("onnx", "cpu"): _Backend("onnx_cpu", ("fp32",), "pip install onnxruntime"),
+    ("trt", "cuda"): _Backend("trt.engine", ("fp16", "fp32"), "cuda-bindings", (needs.gpu, needs.tensorrt)),
+    ("torch", "cuda"): _Backend("pytorch", ("fp16", "fp32"), "torch"),
+    ("onnx", "cuda"): _Backend(
+        "onnx_cuda", ("fp16", "fp32"), "onnxruntime-gpu", (needs.gpu, needs.onnxruntime_for_gpus)
+    ),
+    ("openvino", "cpu"): _Backend("openvino_cpu", ("bf16", "fp32"), "openvino"),
+    ("onnx", "cpu"): _Backend("onnx_cpu", ("fp32",), "onnxruntime"),
+    ("torch", "cpu"): _Backend("pytorch", ("fp32",), "torch"),
 }
 
 
@@ -44,8 +52,21 @@ def variants(engine: str = AUTO, precision: str = AUTO, device: str = AUTO) -> l
 
 def probe(variant: Variant) -> str:
     """The library that would run this variant here. The error says why none would, and how to fix that."""
+    for need in _backend(variant).needs:
+        need(variant)
     library: str = _module(variant).probe(variant)
     return library
+
+
+def obstacles(variant: Variant) -> list[str]:
+    """Every reason why this host cannot run a variant, where `probe` stops at the first."""
+    found = []
+    for check in (*_backend(variant).needs, probe):
+        try:
+            check(variant)
+        except EngineError as error:
+            found.append(str(error))
+    return list(dict.fromkeys(found))
 
 
 def is_available(variant: Variant) -> bool:
@@ -80,9 +101,13 @@ def load_engine(files: ModelFiles, variant: Variant, threads: int | None = None)
     return engine
 
 
+def _backend(variant: Variant) -> _Backend:
+    return _BACKENDS[variant.engine, variant.device_kind]
+
+
 def _module(variant: Variant) -> Any:
-    backend = _BACKENDS[variant.engine, variant.device.partition(":")[0]]
+    backend = _backend(variant)
     try:
         return import_module(f"{__name__}.{backend.module}")
     except ImportError as error:
-        raise EngineError(f"{first_line(error)}; run: {backend.install}") from error
+        raise EngineError(f"{first_line(error)}; run: pip install {backend.package}") from error

@@ -9,7 +9,7 @@ import numpy as np
 
 from milpe_runtime.arrays import Floats, Mask, Pixels, pad_bags
 from milpe_runtime.bench.timing import wall_clock
-from milpe_runtime.engines.protocol import ModelFiles, Scores
+from milpe_runtime.engines.protocol import ModelFiles, Scores, Variant
 from milpe_runtime.images.recipe import Recipe
 
 Extractor: TypeAlias = Callable[[Pixels], Floats]
@@ -27,12 +27,12 @@ def chunk_size(recipe: Recipe) -> int:
 class CpuEngine(ABC):
     images_per_batch = 1
 
-    def __init__(self, files: ModelFiles, precision: str, threads: int) -> None:
-        self._files, self._precision, self._threads = files, precision, threads
+    def __init__(self, files: ModelFiles, variant: Variant, threads: int) -> None:
+        self._files, self._variant, self._threads = files, variant, threads
         self._chunk = chunk_size(files.recipe) if files.recipe else 1
         chunks_per_image = files.recipe.instances // self._chunk if files.recipe else 1
         # One image more than the cores can take, so that the next is decoded while these run.
-        self.concurrency = -(-threads // chunks_per_image) + 1
+        self.lanes = self.concurrency = -(-threads // chunks_per_image) + 1
         self._aggregators: dict[int | None, Aggregator] = {}
         if files.recipe:
             self._extractor, callers = self._load_extractor((self._chunk, *files.recipe.patch_shape))

@@ -26,7 +26,7 @@ def cpu_session(path: Path, threads: int, **sizes: int | None) -> Any:
 
 class OnnxEngine(CpuEngine):
     def _load_extractor(self, shape: tuple[int, ...]) -> tuple[Extractor, int]:
-        session = cpu_session(self._files.folder / extractor_file(self._precision), 1, batch=shape[0])
+        session = cpu_session(self._files.folder / extractor_file(self._variant), 1, batch=shape[0])
         return (lambda patches: session.run(None, {"patches": patches})[0]), self._threads
 
     def _load_aggregator(self, instances: int | None, threads: int) -> Aggregator:
@@ -40,4 +40,4 @@ def probe(variant: Variant) -> str:
 
 
 def load(files: ModelFiles, variant: Variant, threads: int) -> OnnxEngine:
-    return OnnxEngine(files, variant.precision, threads)
+    return OnnxEngine(files, variant, threads)

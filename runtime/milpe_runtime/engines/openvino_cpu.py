@@ -21,7 +21,7 @@ class OpenVinoEngine(CpuEngine):
     def _load_extractor(self, shape: tuple[int, ...]) -> tuple[Extractor, int]:
         streams = min(self._threads, 32)  # each holds its own activations
         shapes = {"patches": list(shape)}
-        model = self._compile(extractor_file(self._precision), shapes, self._precision, streams, self._threads)
+        model = self._compile(extractor_file(self._variant), shapes, self._variant.precision, streams, self._threads)
         # Two requests to a stream, so that it never waits for Python to hand it the next patch.
         requests = Lender(model.create_infer_request() for _ in range(2 * streams))
 
@@ -66,4 +66,4 @@ def probe(variant: Variant) -> str:
 
 
 def load(files: ModelFiles, variant: Variant, threads: int) -> OpenVinoEngine:
-    return OpenVinoEngine(files, variant.precision, threads)
+    return OpenVinoEngine(files, variant, threads)

@@ -9,12 +9,7 @@ from milpe_runtime.arrays import Floats, Mask, Pixels
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.storage import file_digest
 
-AGGREGATOR_FILE = "aggregator.onnx"
-
-
-def extractor_file(precision: str) -> str:
-    """ONNX carries FP16 and INT8 in the graph. BF16 is an engine's way of running the FP32 graph."""
-    return f"extractor.{precision}.onnx" if precision in ("fp16", "int8") else "extractor.onnx"
+EXTRACTOR_FILE, AGGREGATOR_FILE = "extractor.onnx", "aggregator.onnx"
 
 
 @dataclass(frozen=True)
@@ -27,6 +22,21 @@ class Variant:
 
     def __str__(self) -> str:
         return f"{self.engine} {self.precision} on {self.device}"
+
+    @property
+    def device_kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def device_index(self) -> int:
+        return int(self.device.partition(":")[2] or 0)
+
+
+def extractor_file(variant: Variant) -> str:
+    """ONNX carries FP16 and INT8 in the graph. BF16 is an engine's way of running the FP32 graph."""
+    if variant.precision == "int8" and variant.engine == "trt":
+        return "extractor.int8-symmetric.onnx"
+    return f"extractor.{variant.precision}.onnx" if variant.precision in ("fp16", "int8") else EXTRACTOR_FILE
 
 
 @dataclass(frozen=True)
@@ -62,8 +72,10 @@ class Engine(Protocol):
 
     images_per_batch: int
     """How many images `score` takes for the price of one."""
+    lanes: int
+    """How many `score` calls can run at once."""
     concurrency: int
-    """How many `score` calls must be under way to keep the hardware busy."""
+    """How many images must be under way, being read or scored, to keep the hardware busy."""
 
     def extract(self, patches: Pixels) -> Floats:
         """`(n, channels, patch, patch)` to `(n, width)`."""

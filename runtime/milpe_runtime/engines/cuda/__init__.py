@@ -1,0 +1,1 @@
+"""Buffers, streams and graphs on NVIDIA's `cuda-bindings`, for the engines that run without torch."""

@@ -1,0 +1,1 @@
+"""TensorRT 11, or TensorRT for RTX, without torch."""
