@@ -10,6 +10,7 @@ from milpe.data.manifest import Manifest
 from milpe.evaluation.metrics import mean_auroc
 from milpe.run import Run
 from milpe_export import Validation, export_bundle
+from milpe_export.int8.search import CALIBRATION_IMAGES
 from milpe_runtime.bundle import Bundle
 from milpe_runtime.errors import MilpeError
 from milpe_runtime.names import AUTO
@@ -37,7 +38,8 @@ def export(
     if data:
         rows = replace(rows, source=Path(data, rows.source.name) if Path(data).is_dir() else Path(data))
     checked = _sample(rows, "val", check_bags)
-    validation = Validation(checked.paths, lambda scores: mean_auroc(checked.targets[: len(scores)], scores))
+    calibration = _sample(rows, "train", CALIBRATION_IMAGES).paths if run.recipe and precision in (AUTO, "int8") else []
+    validation = Validation(checked.paths, lambda it: mean_auroc(checked.targets[: len(it)], it), calibration)
     return export_bundle(run.load_model(), validation, output, engine=engine, precision=precision, overwrite=overwrite)
 
 

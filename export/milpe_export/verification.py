@@ -1,6 +1,6 @@
 """Holds every way of running a bundle to the FP32 PyTorch model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,8 @@ from milpe_runtime.synthetic import synthetic_bag, synthetic_patches
 FP32_TOLERANCE = 1e-4
 MAX_MEAN_DIFFERENCE, MAX_DIFFERENCE, MAX_AUROC_LOSS = 0.01, 0.05, 0.005
 
-# PyTorch itself scores this many pixels of validation images: eight radiographs, or thousands of small images.
-_PYTORCH_PIXELS = 8 * 24 * 512**2
+# PyTorch itself scores this many pixels of validation images: four radiographs, or thousands of small images.
+_PYTORCH_PIXELS = 4 * 24 * 512**2
 _UNTRACED_BATCHES = ([1], [2], [TRACED_INSTANCES + 6, 3, TRACED_INSTANCES + 19], [TABLE_ROWS + 7])
 _NOT_A_NUMBER = 1.0  # stands for the difference where an output is NaN
 
@@ -37,6 +37,8 @@ class Validation:
     """Images or feature files that the model was not fitted to."""
     auroc: Callable[[Floats], float]
     """Of probabilities for the first so many paths; NaN where they hold one class only."""
+    calibration: Sequence[Path] = ()
+    """Training images, which INT8 needs."""
 
 
 def faults(precision: str, fidelity: Fidelity) -> list[str]:
@@ -78,12 +80,17 @@ class Verifier:
 
     def complete(self, fp32: Engine) -> None:
         rest = self._score(fp32, self._validation.paths[len(self._expected) :], "scoring in FP32")
-        self._expected = np.concatenate([self._expected, rest])
+        self._expected = np.stack([*self._expected, *rest])
 
     def measure(self, engine: Engine, variant: Variant, is_brief: bool) -> Fidelity:
         """A brief check covers only the bags that PyTorch scored."""
         expected = self._expected[: self._scored_by_pytorch if is_brief else None]
-        found = self._score(engine, self._validation.paths[: len(expected)], f"checking {variant}")
+        scores = []
+        for own in self._score(engine, self._validation.paths[: len(expected)], f"checking {variant}"):
+            scores.append(own)
+            if np.abs(own - expected[len(scores) - 1]).max() > MAX_DIFFERENCE:
+                break  # the rest cannot save it
+        found, expected = np.stack(scores), expected[: len(scores)]
         difference = np.nan_to_num(np.abs(found - expected), nan=_NOT_A_NUMBER)
         if (untraced := self._untraced_difference(engine)) > FP32_TOLERANCE:
             raise EngineError(f"the aggregator is {untraced:.2g} off at untraced bag sizes")
@@ -104,13 +111,13 @@ class Verifier:
             if not (error := relative_error(extract(patches[rows]), self._features[rows])) <= FP32_TOLERANCE:
                 raise FidelityError(f"the exported extractor is {error:.2g} off for a batch of {size}")
 
-    def _score(self, engine: Engine, paths: Sequence[Path], what: str) -> Floats:
+    def _score(self, engine: Engine, paths: Sequence[Path], what: str) -> Iterable[Floats]:
         def score(path: Path) -> Floats:
             if self._model.recipe:
                 return engine.score([self._model.recipe.patches(path)]).probabilities
             return engine.aggregate(*pad_bags([self._model.features(path)])).probabilities
 
-        return np.concatenate(list(progress(map_ahead(score, paths, engine.concurrency), what, len(paths))))
+        return (it for (it,) in progress(map_ahead(score, paths, engine.concurrency), what, len(paths)))
 
     def _feature_error(self, engine: Engine) -> float:
         if not self._model.recipe:

@@ -19,7 +19,7 @@ def run_tables(run: "Run") -> dict[str, Table]:
 def bundle_tables(bundle: Bundle) -> dict[str, Table]:
     rows = [
         [
-            str(check.variant),
+            str(check.variant) + (f" ({check.int8_share:.0%})" if check.int8_share else ""),
             "failed" if not check.passed else "unverified" if check.seconds is None else "passed",
             milliseconds(check.seconds and 1000 * check.seconds),
             str(check.fidelity.bags),

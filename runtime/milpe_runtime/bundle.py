@@ -35,6 +35,8 @@ class Check:
     known_answer_error: float
     seconds: float | None
     """For one bag, on the exporting host. None where that host could not run it and the figures are simulated."""
+    int8_share: float | None = None
+    """Of the layers' arithmetic. The rest is too sensitive, and stays in FP32."""
 
 
 @dataclass(frozen=True)

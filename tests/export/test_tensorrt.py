@@ -159,3 +159,14 @@ def test_every_call_fits_the_real_tensorrt_11_bindings(bundle, tmp_path):
     assert result.returncode == 0, result.stderr
     assert {"IBuilderConfig.set_timing_cache", "IExecutionContext.execute_async_v3"} < set(result.stdout.split())
     assert len(list(tmp_path.glob("trt/*.timings"))) == 1
+
+
+def test_the_symmetric_int8_form_is_simulated_and_builds_without_a_warning(run, tmp_path, trt_warnings):
+    bundle = milpe.export(run, tmp_path, engine="trt", precision="int8")
+    assert bundle.verified[Variant("trt", "int8", "cuda")].int8_share
+    assert not trt_warnings()
+    graph = onnx.load(tmp_path / "extractor.int8-symmetric.onnx").graph
+    constants = {it.name: onnx.numpy_helper.to_array(it) for it in graph.initializer}
+    zero_points = [constants[node.input[2]] for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    assert zero_points
+    assert all(it.dtype == "int8" and not it.any() for it in zero_points)

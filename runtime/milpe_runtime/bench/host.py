@@ -20,16 +20,21 @@ _INSTRUCTIONS = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "a
 
 def describe_host() -> dict[str, Any]:
     installed = {package.name: package.version for package in metadata.distributions() if package.name}
-    flags = (_proc_field("cpuinfo", "(?:flags|Features)") or "").split()
     return {
         "cpu": _proc_field("cpuinfo", "model name") or platform.processor(),
         "cores": usable_cores(),
-        "instructions": [name for name in _INSTRUCTIONS if name in flags],
+        "instructions": cpu_instructions(),
         "gpus": _gpus(),
         "system": f"{platform.system()} {platform.machine()}",
         "versions": {"milpe": __version__, "python": platform.python_version()}
         | {name: version for name, version in sorted(installed.items()) if _LIBRARIES.fullmatch(name)},
     }
+
+
+def cpu_instructions() -> list[str]:
+    """Those that matter to inference. Linux only."""
+    flags = (_proc_field("cpuinfo", "(?:flags|Features)") or "").split()
+    return [name for name in _INSTRUCTIONS if name in flags]
 
 
 def peak_memory_mb() -> float | None:

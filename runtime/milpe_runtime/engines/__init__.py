@@ -22,12 +22,12 @@ class _Backend:
 
 # Likeliest to be fastest first, both here and among each one's precisions.
 _BACKENDS = {
-    ("trt", "cuda"): _Backend("trt.engine", ("fp16", "fp32"), "cuda-bindings", (needs.gpu, needs.tensorrt)),
+    ("trt", "cuda"): _Backend("trt.engine", ("fp16", "int8", "fp32"), "cuda-bindings", (needs.gpu, needs.tensorrt)),
     ("torch", "cuda"): _Backend("pytorch", ("fp16", "fp32"), "torch"),
     ("onnx", "cuda"): _Backend(
         "onnx_cuda", ("fp16", "fp32"), "onnxruntime-gpu", (needs.gpu, needs.onnxruntime_for_gpus)
     ),
-    ("openvino", "cpu"): _Backend("openvino_cpu", ("bf16", "fp32"), "openvino"),
+    ("openvino", "cpu"): _Backend("openvino_cpu", ("int8", "bf16", "fp32"), "openvino"),
     ("onnx", "cpu"): _Backend("onnx_cpu", ("fp32",), "onnxruntime"),
     ("torch", "cpu"): _Backend("pytorch", ("fp32",), "torch"),
 }

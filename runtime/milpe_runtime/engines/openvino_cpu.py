@@ -1,15 +1,25 @@
 """OpenVINO on the CPU."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import numpy as np
 import openvino
+import openvino.opset13 as ops
 
 from milpe_runtime.arrays import Floats, Mask, Pixels
+from milpe_runtime.bench.host import cpu_instructions
 from milpe_runtime.concurrency import Lender
 from milpe_runtime.engines.cpu import Aggregator, CpuEngine, Extractor
 from milpe_runtime.engines.protocol import AGGREGATOR_FILE, ModelFiles, Scores, Variant, extractor_file
-from milpe_runtime.errors import EngineError
+from milpe_runtime.errors import EngineError, MilpeError
+from milpe_runtime.sealed import SealedFormat
+from milpe_runtime.storage import cache_folder, json_digest, new_folder
+
+_CACHED = SealedFormat("compiled", version=1, made_by="milpe predict", error=EngineError)
+_BLOB_FILE = "model.blob"
 
 
 @cache
@@ -54,15 +64,49 @@ class OpenVinoEngine(CpuEngine):
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,  # two processes would be pinned to the same cores
         }
-        model = _core().read_model(self._files.folder / name)
-        model.reshape(shapes)
-        return _core().compile_model(model, "CPU", settings)
+
+        def compile_model() -> Any:
+            model = _core().read_model(self._files.folder / name)
+            model.reshape(shapes)
+            return _core().compile_model(model, "CPU", settings)
+
+        if name == AGGREGATOR_FILE or name not in self._files.checksums:  # quick to compile, or not yet in a bundle
+            return compile_model()
+        host = [openvino.__version__, _core().get_property("CPU", "FULL_DEVICE_NAME"), cpu_instructions()]
+        return _cached(json_digest([self._files.checksums[name], shapes, settings, host]), compile_model, settings)
+
+
+def _cached(key: str, compile_model: Callable[[], Any], settings: dict[str, Any]) -> Any:
+    """A cache that is damaged, or cannot be written, only costs time."""
+    with suppress(EngineError, OSError, RuntimeError):
+        _CACHED.read(folder := cache_folder("openvino") / key[:24])
+        return _core().import_model((folder / _BLOB_FILE).read_bytes(), "CPU", settings)
+    compiled = compile_model()
+    with suppress(MilpeError, OSError), new_folder(cache_folder("openvino") / key[:24], _CACHED.file, True) as draft:
+        (draft / _BLOB_FILE).write_bytes(compiled.export_model().getvalue())
+        _CACHED.write(draft, {}, [_BLOB_FILE])
+    return compiled
 
 
 def probe(variant: Variant) -> str:
     if variant.precision == "bf16" and "BF16" not in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise EngineError("this CPU has no BF16 instructions; choose another precision")
+    if variant.precision == "int8" and _saturates():
+        raise EngineError("this CPU has no VNNI instructions, so its 8-bit products saturate; choose another precision")
     return f"OpenVINO {openvino.__version__.partition('-')[0]}"
+
+
+@cache
+def _saturates() -> bool:
+    """Tried rather than read from the CPU's flags: a sum of the largest products overflows 16 bits, or it does not."""
+    channels, zero, top = 32, np.float32(0), np.float32(255)
+    source = ops.parameter([1, channels, 4, 4], np.float32)
+    weight = ops.convert(np.full((channels, channels, 1, 1), 127, np.int8), np.float32)
+    quantised = ops.fake_quantize(source, zero, top, zero, top, 256)
+    total = ops.convolution(quantised, ops.multiply(weight, np.float32(0.5)), [1, 1], [0, 0], [0, 0], [1, 1])
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    result = _core().compile_model(openvino.Model([total], [source]), "CPU", settings)(np.full(source.shape, top))[0]
+    return not np.allclose(result, channels * 255 * 127 / 2)
 
 
 def load(files: ModelFiles, variant: Variant, threads: int) -> OpenVinoEngine:
