@@ -11,23 +11,18 @@ from torch import nn
 
 from milpe.data.labels import Task
 from milpe.data.manifest import Manifest
+from milpe.models.building import build_head
 from milpe.models.extractors import build_extractor
-from milpe.models.head import Calibrated, Head
+from milpe.models.head import Calibrated
 from milpe.settings import Settings
-from milpe_export.model import Model, PixelModel
+from milpe_export.model import Model
+from milpe_runtime.feature_files import BagFormat
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.sealed import SealedFormat
 from milpe_runtime.storage import PathLike
 
 RUN_FORMAT = SealedFormat("run", version=1, made_by="milpe train")
 _WEIGHTS_FILE, _SPLITS_FILE = "weights.safetensors", "splits.json"
-_MNIST_TRUNK = 2
-
-
-def build_head(settings: Settings, task: Task, width: int) -> Calibrated:
-    outputs = len(task.outputs)
-    head = Head(settings.model, settings.position, width, outputs, _MNIST_TRUNK if settings.end_to_end else 0)
-    return Calibrated(head, outputs, task.exclusive)
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,7 @@ class Run:
     task: Task
     recipe: Recipe | None
     feature_width: int
-    bag_size: int | None
+    bags: BagFormat
     thresholds: list[float]
     features_from: str | None
     """The engine and precision that extracted the training features."""
@@ -51,6 +46,8 @@ class Run:
         """What reports and bundles say of the model. Unlike the settings, it holds no path."""
         return {
             "aggregator": self.settings.model,
+            "options": self.settings.model_options,
+            "trunk": self.settings.trunk,
             "position": self.settings.position,
             "extractor": self.settings.extractor if self.recipe else None,
             "label_columns": self.task.columns,
@@ -63,7 +60,7 @@ class Run:
         splits: dict[str, Any] = json.loads((self.folder / "report.json").read_bytes())["splits"]
         return splits
 
-    def save(self, extractor: PixelModel | None, head: Calibrated, data: Manifest) -> None:
+    def save(self, extractor: nn.Module | None, head: Calibrated, data: Manifest) -> None:
         save_model(_together(extractor, head), str(self.folder / _WEIGHTS_FILE))
         (self.folder / _WEIGHTS_FILE).chmod(self.folder.stat().st_mode & 0o666)  # safetensors ignores the umask
         rows = {name: getattr(data, name) for name in ("row_numbers", "names", "patients", "splits")}
@@ -78,11 +75,12 @@ class Run:
         del content["id"], content["checksums"]
         content["settings"], content["task"] = Settings(**content["settings"]), Task(**content["task"])
         content["recipe"] = content["recipe"] and Recipe(**content["recipe"])
+        content["bags"] = BagFormat(**content["bags"])
         return cls(Path(folder), **content)
 
     def load_model(self) -> Model:
         extractor = build_extractor(self.settings.extractor, self.recipe) if self.recipe else None
-        head = build_head(self.settings, self.task, self.feature_width).eval()
+        head = build_head(self.settings, self.task, self.feature_width, self.recipe, self.bags).eval()
         load_model(_together(extractor, head), self.folder / _WEIGHTS_FILE)
         return Model(
             head=head,
@@ -92,7 +90,7 @@ class Run:
             thresholds=self.thresholds,
             extractor=extractor,
             recipe=self.recipe,
-            bag_size=self.bag_size,
+            bags=self.bags,
             description=self.summary,
         )
 
@@ -104,5 +102,5 @@ class Run:
         return Manifest(**content | {"source": Path(content["source"]), "task": self.task, "targets": targets})
 
 
-def _together(extractor: PixelModel | None, head: Calibrated) -> nn.Module:
+def _together(extractor: nn.Module | None, head: Calibrated) -> nn.Module:
     return nn.ModuleDict({"head": head} | ({"extractor": extractor} if extractor else {}))

@@ -8,7 +8,9 @@ import torch
 
 from milpe.models.extractors import build_extractor
 from milpe.models.head import Calibrated, Head
+from milpe.models.layout import Layout
 
+GRID = Layout(6, 4)
 IMAGE_OPTIONS = {"labels": "stripes", "extractor": "test_resnet", "weights": "random", "grid": (3, 2), "patch": 32}
 
 
@@ -48,9 +50,11 @@ def write_feature_bags(folder, count=240):
     return write_table(folder / "bags.csv", rows)
 
 
-def random_head(model, position, width=24, outputs=3, trunk=0):
+def random_head(model, position, width=24, outputs=3, trunk=0, layout=GRID, **options):
     torch.manual_seed(0)
-    head = Calibrated(Head(model, position, width, outputs, trunk), outputs, exclusive=False).eval()
+    head = Calibrated(Head(model, position, width, outputs, trunk, layout, options), outputs, exclusive=False).eval()
+    for weight in head.head.position.parameters():  # they start as no encoding
+        weight.data.normal_(0, 0.3)
     head.head.centre.normal_()
     head.head.scale.uniform_(0.5, 2)
     head.slope.uniform_(2, 4)

@@ -38,7 +38,7 @@ def export_bundle(
             thresholds=model.thresholds,
             recipe=model.recipe,
             feature_width=model.feature_width,
-            bag_size=model.bag_size,
+            bags=model.bags,
             model=model.description,
             engine=engine,
             precision=precision,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from milpe_runtime.arrays import Floats, Mask, Pixels
 from milpe_runtime.engines.cpu import chunk_size
 from milpe_runtime.engines.protocol import ModelFiles, Scores
-from milpe_runtime.feature_files import read_features
+from milpe_runtime.feature_files import BagFormat, read_features
 from milpe_runtime.images.recipe import Recipe
 
 
@@ -48,17 +48,16 @@ class Model:
     thresholds: list[float]
     extractor: PixelModel | None = None
     recipe: Recipe | None = None
-    bag_size: int | None = None
-    """Set where ready features always come in bags of one size."""
+    bags: BagFormat = field(default_factory=BagFormat)
     description: dict[str, Any] = field(default_factory=dict)
 
     def files(self, folder: Path) -> ModelFiles:
-        return ModelFiles(folder, self.recipe, self.feature_width, len(self.labels), bag_size=self.bag_size)
+        return ModelFiles(folder, self.recipe, self.feature_width, len(self.labels), bags=self.bags)
 
     def features(self, path: Path) -> Floats:
         if self.extractor and self.recipe:
             return reference_features(self.extractor, self.recipe, self.recipe.patches(path))
-        return read_features(path, self.feature_width)
+        return read_features(path, self.feature_width, self.bags)
 
     @torch.inference_mode()
     def aggregate(self, features: Floats, mask: Mask) -> Scores:

@@ -142,6 +142,6 @@ class Verifier:
             bag = np.resize(features, (model.recipe.instances, model.feature_width))
         else:
             patches, features = np.empty(0, np.uint8), np.empty(0, np.float32)
-            bag = synthetic_bag(model.bag_size or 16, model.feature_width)
+            bag = synthetic_bag(model.bags.usual_size or 16, model.feature_width)
         (probabilities,), (attention,) = model.aggregate(*pad_bags([bag]))
         return KnownAnswers(patches, features, bag, probabilities, attention)

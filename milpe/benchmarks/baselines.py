@@ -15,8 +15,8 @@ import onnxruntime
 import torch
 
 from milpe.data.labels import Task
+from milpe.models.building import build_head
 from milpe.models.extractors import build_extractor
-from milpe.run import build_head
 from milpe.settings import Settings
 from milpe_export.graphs import write_stock_extractor
 from milpe_export.model import PixelModel
@@ -40,8 +40,18 @@ def baselines(
     if not recipe:
         raise MilpeError(f"{bundle.folder}: takes ready features, and the baselines are of extractors")
     extractor = build_extractor(about["extractor"], recipe)
-    settings = Settings(model=about["aggregator"], position=about["position"], extractor=about["extractor"])
-    head = build_head(settings, Task(bundle.task, bundle.labels, []), bundle.feature_width).eval().to(device)
+    settings = Settings(
+        model=about["aggregator"],
+        position=about["position"],
+        extractor=about["extractor"],
+        model_options=about["options"],
+        trunk=about["trunk"],
+    )
+    head = (
+        build_head(settings, Task(bundle.task, bundle.labels, []), bundle.feature_width, recipe, bundle.bags)
+        .eval()
+        .to(device)
+    )
     paths = cycle(inputs)
 
     def stages(extract: Extract) -> Stages:

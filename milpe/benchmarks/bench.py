@@ -70,7 +70,7 @@ def bench(
 
             fitting = engines.variants(engine, "fp32", device)
             variants = _on_one_device([it for it in fitting if it != Variant("torch") or engine == "torch"])
-            report["aggregators"] = bench_aggregators(variants, bag_sizes, rounds, threads, scratch)
+            report["aggregators"] = bench_aggregators(variants, bag_sizes, rounds, threads)
     if output:
         write_bench_report(Path(output), report)
     return report

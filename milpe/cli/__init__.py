@@ -6,7 +6,21 @@ from typing import Any
 import click
 
 from milpe import __version__
-from milpe.cli import bench, demo, doctor, evaluate, export, extract, info, predict, train
+from milpe.cli import (
+    bench,
+    compare,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    extract,
+    info,
+    manifest,
+    predict,
+    pretrain,
+    reproduce,
+    train,
+)
 from milpe_runtime.errors import MilpeError
 
 
@@ -38,6 +52,10 @@ class _Commands(click.Group):
         train.train,
         extract.extract,
         evaluate.evaluate,
+        pretrain.pretrain,
+        manifest.manifest,
+        compare.compare,
+        reproduce.reproduce,
         export.export,
         predict.predict,
         bench.bench,

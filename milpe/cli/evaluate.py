@@ -11,6 +11,8 @@ from milpe.cli import options
 @click.argument("data", type=click.Path())
 @click.option("-o", "--output", type=click.Path(), help="A folder for report.html and report.json.")
 @click.option("--split", type=click.Choice(["auto", "train", "val", "test", "all"]), default="auto")
+@click.option("--against", type=click.Path(), help="Another run or bundle, for a paired test.")
+@options.findings
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Measure a run or a bundle on labelled data.
@@ -23,6 +25,6 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     report = milpe.evaluate(**arguments)
     if as_json:
         return options.show_json(report)
-    from milpe.reports.evaluation import metrics_table
+    from milpe.reports.evaluation import evaluation_tables
 
-    return click.echo(metrics_table(report["splits"]))
+    return options.show_tables(evaluation_tables(report))

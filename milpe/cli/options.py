@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -18,6 +18,13 @@ engine = click.option("--engine", type=click.Choice([AUTO, *ENGINES]), default=A
 precision = click.option("--precision", type=click.Choice([AUTO, *PRECISIONS]), default=AUTO)
 device = click.option("--device", default=AUTO, metavar="[auto|cpu|cuda|cuda:N]")
 threads = click.option("--threads", type=int, help="Cores to use.  [default: all]")
+workers = click.option("--workers", type=int, help="Models to train at once.  [default: one for each core]")
+labels = click.option(
+    "--label", "labels", multiple=True, default=Settings.labels, help="A label column; repeat for more."
+)
+findings = click.option(
+    "--findings", type=click.Path(), help="A table of boxes or positive instances, for G_D and attention hits."
+)
 
 
 def _parse_grid(ctx: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
@@ -38,6 +45,28 @@ def feature_options(command: Command) -> Command:
         click.option("--precision", type=click.Choice(FEATURE_PRECISIONS), default=AUTO, help="Of the extraction."),
         device,
     ]
+    return _with(options, command)
+
+
+def training_options(command: Command) -> Command:
+    options = [
+        click.option("--seed", default=Settings.seed),
+        click.option("--epochs", default=Settings.epochs, help="At most this many."),
+        click.option("--patience", type=int, help="Epochs without a gain before stopping.  [default: 5 to 20]"),
+        click.option("--batch-size", type=int, help="Bags to a step.  [default: by the size of the data]"),
+        click.option("--learning-rate", type=float, help="[default: by the model]"),
+        click.option("--position-learning-rate", type=float, help="[default: by the encoding]"),
+        click.option("--feature-spread", type=float, help="Scale features to this deviation.  [default: by the model]"),
+        click.option("--weight-decay", default=Settings.weight_decay),
+        click.option("--trunk", type=int, help="Linear layers before the aggregator.  [default: 0; 2 for mnist-plain]"),
+        click.option(
+            "--augment/--no-augment", default=Settings.augment, help="Warp the patches of a trained extractor."
+        ),
+    ]
+    return _with(options, command)
+
+
+def _with(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
     return command

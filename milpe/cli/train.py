@@ -1,3 +1,4 @@
+import json
 from typing import Any
 
 import click
@@ -6,22 +7,37 @@ import milpe
 from milpe.cli import options
 from milpe.models import AGGREGATORS, POSITIONS
 from milpe.settings import Settings
+from milpe_runtime.names import AUTO
+
+
+def _parse_options(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    try:
+        return {name.replace("-", "_"): json.loads(value) for name, value in (it.lower().split("=") for it in texts)}
+    except ValueError:
+        raise click.BadParameter("expected NAME=VALUE, such as hidden=256 or exact=true") from None
 
 
 @click.command()
 @click.argument("data", type=click.Path())
 @click.option("-o", "--output", type=click.Path(), required=True, help="The run folder to write.")
-@click.option("--label", "labels", multiple=True, default=Settings.labels, help="A label column; repeat for more.")
+@options.labels
 @click.option("--model", type=click.Choice(list(AGGREGATORS)), default=Settings.model)
-@click.option("--position", type=click.Choice(list(POSITIONS)), default=Settings.position)
+@click.option(
+    "--option",
+    "model_options",
+    multiple=True,
+    callback=_parse_options,
+    metavar="NAME=VALUE",
+    help="Of the model; repeat for more.",
+)
+@click.option(
+    "--position",
+    type=click.Choice([AUTO, *POSITIONS]),
+    default=AUTO,
+    help="auto: modulated, unless none does better on validation.",
+)
 @options.feature_options
-@click.option("--seed", default=Settings.seed)
-@click.option("--epochs", default=Settings.epochs, help="At most this many.")
-@click.option("--patience", type=int, help="Epochs without a gain before stopping.  [default: 5 to 20]")
-@click.option("--batch-size", type=int, help="Bags to a step.  [default: by the size of the data]")
-@click.option("--learning-rate", type=float, help="[default: by the extractor]")
-@click.option("--feature-spread", type=float, help="Scale features to this deviation.  [default: by the model]")
-@click.option("--weight-decay", default=Settings.weight_decay)
+@options.training_options
 @options.overwrite
 @options.as_json
 def train(as_json: bool, **arguments: Any) -> None:

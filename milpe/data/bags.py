@@ -1,8 +1,8 @@
-"""Bags for training, held in memory up to a budget and read again beyond it."""
+"""Bags for training, held in memory if they fit a budget, and otherwise read for each use."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,29 +19,46 @@ _BATCH_BYTES = 256 * 2**20
 class Bags:
     """A bag is `(instances, ...)`: features, or patches for an extractor that is trained with the head."""
 
-    def __init__(self, manifest: Manifest, files: Sequence[Path], read: Callable[[Path], NDArray[Any]]) -> None:
-        """Reads each file once, so that all bad ones are reported together, before any training."""
-        self._files, self._read = files, read
+    def __init__(
+        self, sources: Sequence[Any], read: Callable[[Any], NDArray[Any]], sizes: NDArray[Any], instance: NDArray[Any]
+    ) -> None:
+        self._sources, self._read, self.sizes = sources, read, sizes
+        self.instance_shape, self._instance_bytes = instance.shape, instance.nbytes
+        self._fit_in_memory = sizes.sum() * instance.nbytes <= MEMORY_BUDGET
         self._held: dict[int, NDArray[Any]] = {}
-        self.sizes = np.zeros(len(files), int)
-        self.instance_shape: tuple[int, ...] = ()
-        problems, used = [], 0
-        for row, file in enumerate(progress(files, "reading", unit="bag")):
+
+    @classmethod
+    def of(cls, arrays: Sequence[NDArray[Any]]) -> Self:
+        return cls(arrays, np.asarray, np.array([len(bag) for bag in arrays]), arrays[0][0])
+
+    @classmethod
+    def checked(cls, manifest: Manifest, read: Callable[[Path], NDArray[Any]]) -> Self:
+        """Reads each file once, so that all bad ones are reported together, before any training."""
+        problems, sizes, first = [], [], None
+        for number, file in zip(manifest.row_numbers, progress(manifest.paths, "reading", unit="bag"), strict=True):
             try:
                 bag = read(file)
-                self.instance_shape = self.instance_shape or bag.shape[1:]
-                if bag.shape[1:] != self.instance_shape:
-                    raise InputError(f"{file}: is {bag.shape[1]} wide, but earlier bags are {self.instance_shape[0]}")
+                first = bag[0] if first is None else first
+                if bag.shape[1:] != first.shape:
+                    raise InputError(f"{file}: is {bag.shape[1]} wide, but earlier bags are {len(first)}")
+                sizes.append(len(bag))
             except InputError as error:
-                problems.append(f"row {manifest.row_numbers[row]}: {error}")
-                continue
-            self.sizes[row], self._instance_bytes = len(bag), bag[0].nbytes
-            if (used := used + bag.nbytes) <= MEMORY_BUDGET:
-                self._held[row] = bag
+                problems.append(f"row {number}: {error}")
         refuse(manifest.source, problems)
+        assert first is not None
+        return cls(manifest.paths, read, np.array(sizes), first)
 
     def __getitem__(self, row: int) -> NDArray[Any]:
-        return self._held[row] if row in self._held else self._read(self._files[row])
+        bag = self._held.get(row)
+        if bag is None:
+            bag = self._read(self._sources[row])
+            if self._fit_in_memory:
+                self._held[row] = bag
+        return bag
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker process reads the files for itself."""
+        return self.__dict__ | {"_held": {}}
 
     def batches(self, rows: Iterable[int], size: int) -> Iterator[list[int]]:
         """Up to `size` bags each, and fewer where padding to the longest would take too much memory."""

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from milpe.data.bags import Bags
 from milpe.data.manifest import Manifest
 from milpe.data.tables import refuse
 from milpe_export.extraction import FastExtractor
@@ -24,8 +26,8 @@ _NPY_HEADER = 128
 _MAX_DELAY = 0.05
 
 
-def cached_features(extractor: FastExtractor, data: Manifest) -> list[Path]:
-    """The `.npy` file of each image's features. Its name covers the image's bytes and all that shapes them."""
+def cached_features(extractor: FastExtractor, data: Manifest) -> Bags:
+    """Each image's features are one `.npy` file. Its name covers the image's bytes and all that shapes them."""
     folder = cache_folder("features") / json_digest([extractor.key, asdict(extractor.variant)])[:24]
     paths = data.paths
     missing: dict[Path, Path] = {}
@@ -50,7 +52,17 @@ def cached_features(extractor: FastExtractor, data: Manifest) -> list[Path]:
     logger.info("features: %d cached, %d to extract (%s)", len(paths) - len(missing), len(missing), extractor.variant)
     if missing:
         _extract(extractor, missing)
-    return entries
+    shape = extractor.recipe.instances, extractor.width
+    sizes, instance = np.full(len(entries), shape[0]), np.empty(shape[1], np.float32)
+    return Bags(list(map(str, entries)), partial(read_entry, shape), sizes, instance)
+
+
+def read_entry(shape: tuple[int, int], entry: str) -> Floats:
+    """`np.load` takes longer to parse the header than to read the rest."""
+    with open(entry, "rb", buffering=0) as file:  # noqa: PTH123
+        file.seek(_NPY_HEADER)
+        file.readinto((features := np.empty(shape, np.float32)).data)
+    return features
 
 
 def _is_whole(entry: Path, extractor: FastExtractor) -> bool:

@@ -36,6 +36,12 @@ class Manifest:
     splits: list[str] | None
     targets: Floats
 
+    @classmethod
+    def in_memory(cls, task: Task, targets: Floats, splits: list[str]) -> Self:
+        """For bags that have no files. Each counts as a patient of its own."""
+        numbers = list(range(1, len(targets) + 1))
+        return cls(Path(), task, numbers, list(map(str, numbers)), list(map(str, numbers)), splits, targets)
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -78,6 +84,12 @@ class Manifest:
         for row, split in zip(rows, assign_splits(train.patients, train.targets, shares), strict=True):
             splits[row] = split
         return replace(self, splits=splits)
+
+    def folds(self, count: int) -> list[Self]:
+        """For cross-validation by patient, whatever splits the table gives. Each fold is the test split once."""
+        names = assign_splits(self.patients, self.targets, dict.fromkeys(map(str, range(count)), 1 / count))
+        tests = (["test" if name == str(fold) else "train" for name in names] for fold in range(count))
+        return [replace(self, splits=splits).with_splits() for splits in tests]
 
     def one_class_problems(self, split: str) -> list[str]:
         targets = self.targets[self.rows_in(split)]

@@ -1,9 +1,11 @@
 """The one reader of users' tables: CSV and xlsx, as people and spreadsheets save them."""
 
 import csv
+import gzip
 import io
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -35,6 +37,13 @@ class Table:
             if matches:
                 return [row[matches[0]].strip() if matches[0] < len(row) else "" for row in self.rows]
         return None
+
+    def records(self, *names: str) -> Iterator[tuple[str, ...]]:
+        """Each row's cells under `names`, which the table must have."""
+        columns = [self.column(name) for name in names]
+        if None in columns:
+            raise MilpeError(f"{self.path}: has no {names[columns.index(None)]!r} column")
+        return zip(*filter(None, columns), strict=True)
 
 
 def read_table(path: Path, key_column: str) -> Table:
@@ -91,9 +100,14 @@ def _table(path: Path, header: list[str], numbered: Iterable[tuple[int, Sequence
 
 def _csv_readings(path: Path) -> Iterator[Iterable[Sequence[str]]]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise MilpeError(f"{path}: not a gzip file, or a damaged one") from None
     except UnicodeDecodeError:
         raise MilpeError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or as .xlsx") from None
+    if len(text) > MAX_BYTES:
+        raise MilpeError(f"{path}: is over the limit of {MAX_BYTES:,} bytes for a table")
     for separator in _SEPARATORS:
         yield csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
 

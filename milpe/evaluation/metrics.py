@@ -70,6 +70,18 @@ def interval(values: Array) -> list[float] | None:
     return [float(bound) for bound in np.percentile(defined, [2.5, 97.5])] if len(defined) else None
 
 
+def gain_test(gains: Array) -> dict[str, Any]:
+    """A paired bootstrap test, from two models' differences on the same resamples: mean, interval and two-sided p."""
+    gains = gains[np.isfinite(gains)]
+    p = min(2 * (min((gains <= 0).sum(), (gains >= 0).sum()) + 1) / (len(gains) + 1), 1)
+    return {"gain": float(gains.mean()) if len(gains) else None, "interval": interval(gains), "p": float(p)}
+
+
+def quartiles(values: Sequence[Any]) -> list[float]:
+    """The first quartile, the median and the third."""
+    return [float(it) for it in np.percentile(values, [25, 50, 75])]
+
+
 def roc_curve(targets: Array, scores: Array) -> tuple[Array, Array, Array]:
     """False and true positive rates of `score >= threshold` for each distinct score, highest first. One label."""
     negatives, positives = np.sort(scores[targets == 0]), np.sort(scores[targets == 1])

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
+from milpe.data.bags import Bags
 from milpe.data.manifest import Manifest
+from milpe.models.head import Calibrated
 from milpe.run import Run
-from milpe.training.loop import Network, score_bags
-from milpe.training.preparation import load_bags, training_device
+from milpe.training.network import Network
+from milpe.training.preparation import prepare_images, training_device
 from milpe_runtime.arrays import Floats
 from milpe_runtime.errors import MilpeError
 from milpe_runtime.names import AUTO
@@ -17,11 +19,14 @@ logger = logging.getLogger(__name__)
 
 def score_run(run: Run, data: Manifest) -> Iterator[tuple[Floats, Floats]]:
     model = run.load_model()
-    precision = "fp32" if run.settings.precision == "fp32" else AUTO  # this host may lack what training used
-    settings = replace(run.settings, device=AUTO, precision=precision)
-    bags, _ = load_bags(data, settings, model.extractor, run.feature_width)
-    network = Network(model.extractor if settings.end_to_end else None, model.head)
-    return score_bags(network.to(training_device(AUTO)), bags, range(len(data)))
+    if model.extractor:
+        precision = "fp32" if run.settings.precision == "fp32" else AUTO  # this host may lack what training used
+        bags = prepare_images(data, replace(run.settings, device=AUTO, precision=precision), model.extractor).bags
+    else:
+        bags = Bags.checked(data, model.features)
+    assert isinstance(model.head, Calibrated)
+    network = Network(model.extractor if run.settings.end_to_end else None, model.head)
+    return network.to(training_device(AUTO)).score(bags, range(len(data)))
 
 
 def without_training_patients(run: Run, data: Manifest) -> Manifest:

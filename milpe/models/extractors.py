@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from milpe.settings import MNIST, PRETRAINED, RANDOM
+from milpe.settings import MNIST, PLAIN_MNIST, PRETRAINED, RANDOM
 from milpe_export.model import PixelModel
 from milpe_runtime.errors import MilpeError, first_line
 from milpe_runtime.images.recipe import Recipe
@@ -17,7 +17,11 @@ _DEFAULT_WEIGHTS = {"densenet121": "densenet121.tv_in1k"}
 
 def build_extractor(name: str, recipe: Recipe, weights: str = RANDOM) -> PixelModel:
     """`weights` is "pretrained", "random" or a file."""
-    extractor = _mnist_network(recipe) if name == MNIST else _timm_backbone(name, recipe, weights == PRETRAINED)
+    extractor = (
+        _mnist_network(recipe, name == MNIST)
+        if name in (MNIST, PLAIN_MNIST)
+        else _timm_backbone(name, recipe, weights == PRETRAINED)
+    )
     if weights not in (PRETRAINED, RANDOM):
         _load_weights(extractor.backbone, Path(weights), name)
     return extractor.eval()
@@ -32,16 +36,18 @@ def feature_width(extractor: PixelModel, recipe: Recipe) -> int:
     return int(features.shape[1])
 
 
-def _mnist_network(recipe: Recipe) -> PixelModel:
+def _mnist_network(recipe: Recipe, has_norms: bool) -> PixelModel:
+    """The paper's has no batch norms. With them it takes ten times the learning rate."""
     side = ((recipe.patch - 4) // 2 - 4) // 2
     if not 1 <= side <= 29:
         raise MilpeError(f"the {MNIST} extractor takes patches of 16 to 128, not {recipe.patch}")
+    norm_2d, norm_1d = (nn.BatchNorm2d, nn.BatchNorm1d) if has_norms else (nn.Identity, nn.Identity)
     network = nn.Sequential(
-        *(nn.Conv2d(recipe.channels, 40, 5), nn.MaxPool2d(2), nn.ReLU()),
-        *(nn.Conv2d(40, 100, 5), nn.MaxPool2d(2), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(100 * side * side, 500), nn.ReLU()),
+        *(nn.Conv2d(recipe.channels, 40, 5), nn.MaxPool2d(2), norm_2d(40), nn.ReLU()),
+        *(nn.Conv2d(40, 100, 5), nn.MaxPool2d(2), norm_2d(100), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(100 * side * side, 500), norm_1d(500), nn.ReLU()),
     )
-    # Pixels stay on 0..255, as in the paper: features of normalised pixels drown in the position code.
+    # Pixels stay on 0..255, as in the paper: without norms, features of normalised pixels drown in the position code.
     return PixelModel(network, [0] * recipe.channels, [1] * recipe.channels)
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from milpe.reports.comparison import GAIN_HEADER, gain_cells, localisation_tables
 from milpe.reports.page import Charts, write_report
-from milpe.reports.table import Table, figure
+from milpe.reports.table import Table, figure, span
 
 _LABELS_DRAWN = 10
 _CELLS_ANNOTATED = 64
@@ -14,7 +15,7 @@ _CELLS_ANNOTATED = 64
 
 def metrics_table(splits: dict[str, Any]) -> Table:
     def area(figures: dict[str, Any]) -> list[str]:
-        return [figure(figures["auroc"]), " to ".join(map(figure, figures["interval"] or [None]))]
+        return [figure(figures["auroc"]), span(figures["interval"])]
 
     rows = []
     for split, summary in splits.items():
@@ -25,6 +26,14 @@ def metrics_table(splits: dict[str, Any]) -> Table:
             rows.append(["(mean)", split, *area(summary), *[""] * 5])
     header = ["label", "split", "AUROC", "95% interval", "positives", "negatives", "threshold", "sens.", "spec."]
     return Table(header, rows)
+
+
+def evaluation_tables(report: dict[str, Any]) -> dict[str, Table]:
+    tables = {"Accuracy": metrics_table(report["splits"])}
+    if against := report.get("against"):
+        rows = [[label, *gain_cells(test)] for label, test in against.items()]
+        tables["AUROC against the other model"] = Table(["label", *GAIN_HEADER], rows)
+    return tables | localisation_tables({report["model"]["aggregator"]: report.get("localisation", {})})
 
 
 def write_evaluation_report(folder: Path, report: dict[str, Any]) -> None:
@@ -43,10 +52,10 @@ def write_evaluation_report(folder: Path, report: dict[str, Any]) -> None:
     _draw_attention(charts, np.array(summary["mean_attention"]), f"Mean attention per position ({split})")
     if history := report.get("history"):
         with charts.draw("Training", xlabel="epoch") as axes:
-            for name in history[0]:
+            for name in ("training_loss", "validation_loss", "validation_auroc"):
                 axes.plot(range(1, len(history) + 1), [epoch[name] for epoch in history], label=name.replace("_", " "))
             axes.legend()
-    write_report(folder, "report", report, table=metrics_table(report["splits"]), charts=charts.images)
+    write_report(folder, "report", report, tables=evaluation_tables(report), charts=charts.images)
 
 
 def _draw_attention(charts: Charts, grid: np.ndarray, title: str) -> None:

@@ -40,10 +40,10 @@ class Charts:
         self.images[title] = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def write_report(folder: Path, name: str, content: dict[str, Any], **page: Any) -> None:
-    """Write `name`.json, and `name`.html from the template of that name."""
+def write_report(folder: Path, name: str, content: dict[str, Any], template: str | None = None, **page: Any) -> None:
+    """Write `name`.json, and `name`.html from `template`, by default the one of that name."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True)
-    html = templates.get_template(f"{name}.html").render(**content, **page)
+    html = templates.get_template(f"{template or name}.html").render(content | page)
     write_json(folder / f"{name}.json", content)
     with new_file(folder / f"{name}.html") as draft:
         draft.write_text(html, encoding="utf-8")

@@ -27,3 +27,7 @@ def figure(value: float | None, style: str = ".3f") -> str:
 
 def milliseconds(value: float | None) -> str:
     return figure(value, ",.0f" if value and value >= 100 else "#.3g")
+
+
+def span(bounds: Sequence[float] | None) -> str:
+    return " to ".join(map(figure, bounds)) if bounds else "-"

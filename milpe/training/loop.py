@@ -1,109 +1,67 @@
-"""The training loop: masked batches, and early stopping on validation AUROC."""
+"""The training loop."""
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+import time
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from milpe.data.bags import Bags
 from milpe.data.manifest import Manifest
 from milpe.evaluation.metrics import mean_auroc
-from milpe.models.aggregators import Pooled
 from milpe.settings import Settings
-from milpe.training.objectives import OBJECTIVES
+from milpe.training.network import Network
+from milpe.training.objectives import Objective
+from milpe.training.stopping import Epoch, Stopping
 from milpe_export.progress import progress_bar
-from milpe_runtime.arrays import Floats, pad_bags
+from milpe_runtime.bench.host import cpu_instructions
 from milpe_runtime.errors import MilpeError
 
-_SCORING_BATCH = 64
+
+def uses_bf16(settings: Settings, device: torch.device) -> bool:
+    return settings.precision != "fp32" and device.type == "cpu" and "avx512_bf16" in cpu_instructions()
 
 
-class Network(nn.Module):
-    """A head, on bags of features or, with an extractor that learns too, on bags of patches."""
-
-    def __init__(self, extractor: nn.Module | None, head: nn.Module) -> None:
-        super().__init__()
-        self.extractor, self.head = extractor, head
-
-    def forward(self, bags: Tensor, mask: Tensor) -> Pooled:
-        if self.extractor:
-            bags = self.extractor(bags.flatten(0, 1)).unflatten(0, mask.shape)
-        return Pooled(*self.head(bags, mask))
-
-
-@dataclass(frozen=True)
-class Epoch:
-    training_loss: float
-    validation_loss: float
-    validation_auroc: float
-
-    @property
-    def merit(self) -> tuple[float, float]:
-        """A small split often reaches the same AUROC twice; the loss then decides."""
-        return self.validation_auroc, -self.validation_loss
-
-
-def fit(network: nn.Module, bags: Bags, data: Manifest, settings: Settings) -> list[Epoch]:
-    """Train until validation AUROC stalls, and leave the network with the weights of its best epoch."""
-    assert settings.learning_rate and settings.batch_size and settings.patience  # noqa: PT018
-    objective = OBJECTIVES[data.task.kind]
-    device = next(network.parameters()).device
-    targets = torch.tensor(data.targets, device=device)
-    training, validation = data.rows_in("train"), data.rows_in("val")
-    optimiser = torch.optim.AdamW(
-        network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
+def fit(network: Network, bags: Bags, data: Manifest, settings: Settings, stopping: Stopping) -> None:
+    """Train in masked batches, and leave the network with the weights of its best epoch."""
+    assert settings.batch_size
+    objective, use_bf16 = Objective(data, network.device), uses_bf16(settings, network.device)
+    training, validation = data.rows_in("train"), data.rows_in("val").tolist()
+    optimiser = _optimiser(network, settings)
     random = np.random.default_rng(settings.seed)
-    history: list[Epoch] = []
-    best, best_weights, last_gain = 0, None, 0
+    best_weights, started = {}, time.perf_counter()
     with progress_bar("training", settings.epochs * len(training), "bag") as bar:
         for epoch in range(settings.epochs):
             network.train()
-            total = torch.zeros((), device=device)
-            for batch in bags.batches(random.permutation(training), settings.batch_size):
-                loss = objective(network(*_tensors(bags, batch, device)).logits, targets[batch])
+            total = torch.zeros((), device=network.device)
+            for batch in bags.batches(random.permutation(training).tolist(), settings.batch_size):
+                loss, _ = network.loss(bags, batch, objective.supervision(batch), settings.augment, use_bf16)
                 optimiser.zero_grad()
-                loss.backward()
+                loss.backward()  # type: ignore[no-untyped-call,unused-ignore]
                 optimiser.step()
                 total += loss.detach() * len(batch)
                 bar.update(len(batch))
-            logits = np.stack([logits for logits, _ in score_bags(network, bags, validation)])
+            logits = np.stack([logits for logits, _ in network.score(bags, validation, calibrated=False)])
             if not (math.isfinite(total) and np.isfinite(logits).all()):
                 raise MilpeError(f"training diverged in epoch {epoch + 1}; lower --learning-rate")
-            validation_loss = objective(torch.tensor(logits, device=device), targets[validation])
+            validation_loss = objective.validation_loss(validation, torch.tensor(logits, device=network.device))
             area = mean_auroc(data.targets[validation], logits)
-            history.append(Epoch(total.item() / len(training), validation_loss.item(), area))
-            # AUROC is noise until the model starts to learn, so a falling loss also earns more time.
-            is_learning = history[-1].validation_loss < 0.999 * min(
-                it.validation_loss for it in history[:-1] or history
-            )
-            if area > history[best].validation_auroc or (is_learning and history[best].validation_auroc < 1):
-                last_gain = epoch
-            if history[epoch].merit >= history[best].merit:
-                best, best_weights = epoch, copy.deepcopy(network.state_dict())
-            bar.set_postfix_str(f"epoch {epoch + 1}, best val AUROC {history[best].validation_auroc:.3f}", False)
-            if epoch - last_gain >= settings.patience:
+            stopping.record(Epoch(total.item() / len(training), validation_loss, area, time.perf_counter() - started))
+            if stopping.best == epoch:
+                best_weights = copy.deepcopy(network.state_dict())
+                bar.set_postfix_str(f"best val AUROC {area:.3f}, in epoch {epoch + 1}", False)
+            if stopping.is_done:
                 break
         bar.total = bar.n
-    network.load_state_dict(best_weights or {})
-    return history
+    network.load_state_dict(best_weights)
 
 
-def score_bags(network: nn.Module, bags: Bags, rows: Any) -> Iterator[tuple[Floats, Floats]]:
-    """Each bag's first output (logits or probabilities) and its attention, in order."""
-    device = next(network.parameters()).device
-    network.eval()
-    for batch in bags.batches(rows, _SCORING_BATCH):
-        with torch.inference_mode():
-            scores, attention = (output.cpu().numpy() for output in network(*_tensors(bags, batch, device)))
-        for row, bag_scores, bag_attention in zip(batch, scores, attention, strict=True):
-            yield bag_scores.copy(), bag_attention[: bags.sizes[row]]
-
-
-def _tensors(bags: Bags, batch: Sequence[int], device: torch.device) -> list[Tensor]:
-    return [torch.from_numpy(array).to(device) for array in pad_bags([bags[row] for row in batch])]
+def _optimiser(network: Network, settings: Settings) -> torch.optim.Optimizer:
+    of_position = list(network.head.head.position.parameters())
+    others = [it for it in network.parameters() if not any(it is own for own in of_position)]
+    groups = [
+        {"params": others, "lr": settings.learning_rate},
+        {"params": of_position, "lr": settings.position_learning_rate},
+    ]
+    return torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)

@@ -1,49 +1,63 @@
 """From settings and a manifest to an extractor and the bags that the network is trained on."""
 
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
 import torch
 
 from milpe.data.bags import Bags
 from milpe.data.feature_cache import cached_features
 from milpe.data.manifest import Manifest
-from milpe.models.head import Head
+from milpe.models.building import reads_places
+from milpe.models.extractors import build_extractor, feature_width
 from milpe.settings import Settings
 from milpe_export.extraction import FastExtractor
 from milpe_export.model import PixelModel
 from milpe_runtime.errors import EngineError, InputError
-from milpe_runtime.feature_files import read_features
-from milpe_runtime.images.read import read_image
+from milpe_runtime.feature_files import BagFormat, holds_coordinates, read_features
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.names import AUTO
 
-_IMAGES_CHECKED_FOR_COLOUR = 16
-_BAGS_FOR_STATISTICS = 2000
-_PATIENCE_STEPS = 1000
+
+@dataclass(frozen=True)
+class Prepared:
+    """A manifest's rows as bags: ready features, patches or cached features."""
+
+    data: Manifest
+    bags: Bags
+    recipe: Recipe | None = None
+    format: BagFormat = field(default_factory=BagFormat)
+    features_from: str | None = None
+    """The engine and precision that extracted them."""
 
 
-def with_defaults(settings: Settings, data: Manifest) -> Settings:
-    """Fill in the settings whose default depends on the extractor or the data."""
-    if not data.has_images:
-        settings = replace(settings, extractor="none")
-    # Chosen by patient-wise cross-validation on radiographs. Beside the position code, whose entries have a spread
-    # of 0.7, small features make attention settle on positions before it can memorise images.
-    is_frozen = data.has_images and not settings.end_to_end
-    spread = settings.feature_spread or (0.15 if is_frozen and settings.position != "none" else 1.0)
-    rate = 1e-4 if settings.end_to_end else 1e-3 if settings.model == "abmil" and spread >= 1 else 2e-4
-    batch_size = settings.batch_size or (5 if settings.end_to_end else int(np.clip(len(data) // 50, 8, 64)))
-    return replace(
-        settings,
-        patch=settings.patch or (28 if settings.end_to_end else 512),
-        channels=settings.channels or (3 if data.has_images and _has_colour(data) else 1),
-        feature_spread=spread,
-        learning_rate=settings.learning_rate or rate,
-        batch_size=batch_size,
-        patience=settings.patience or int(np.clip(_PATIENCE_STEPS * batch_size / len(data), 5, 20)),
+def prepare(data: Manifest, settings: Settings, extractor: PixelModel | None) -> Prepared:
+    """For training. Coordinates are read where the files have them and the model can use them."""
+    if extractor:
+        return prepare_images(data, settings, extractor)
+    form = BagFormat()
+    with suppress(InputError):  # reported below, with the other bad rows
+        form = BagFormat(has_coordinates=reads_places(settings) and holds_coordinates(data.paths[0]))
+    bags = Bags.checked(data, partial(read_features, bags=form))
+    return Prepared(
+        data, bags, None, replace(form, usual_size=int(bags.sizes[0]) if len(set(bags.sizes)) == 1 else None)
     )
+
+
+def prepare_images(data: Manifest, settings: Settings, extractor: PixelModel) -> Prepared:
+    recipe = recipe_for(settings)
+    if settings.end_to_end:
+        return Prepared(data, Bags.checked(data, recipe.patches), recipe)
+    fast = FastExtractor(extractor, recipe, feature_width(extractor, recipe), settings.precision, settings.device)
+    return Prepared(data, cached_features(fast, data), recipe, features_from=str(fast.variant))
+
+
+def new_extractor(settings: Settings) -> PixelModel:
+    """The seed draws any weights that are random."""
+    with seeded(settings.seed, torch.device("cpu")):
+        return build_extractor(settings.extractor, recipe_for(settings), settings.weights)
 
 
 def recipe_for(settings: Settings) -> Recipe:
@@ -60,39 +74,17 @@ def training_device(name: str) -> torch.device:
     return device
 
 
-def load_bags(
-    data: Manifest, settings: Settings, extractor: PixelModel | None, width: int | None
-) -> tuple[Bags, str | None]:
-    """Ready features, patches or cached features; and, for the last, what extracted them."""
-    if extractor is None or width is None:
-        return Bags(data, data.paths, partial(read_features, width=width)), None
-    recipe = recipe_for(settings)
-    if settings.end_to_end:
-        return Bags(data, data.paths, recipe.patches), None
-    fast = FastExtractor(extractor, recipe, width, settings.precision, settings.device)
-    return Bags(data, cached_features(fast, data), np.load), str(fast.variant)
-
-
-def standardise(head: Head, bags: Bags, rows: np.ndarray, spread: float, each_feature: bool) -> None:
-    """Centre and scale the head's input by the training bags, so that its units do not matter.
-
-    Ready features may each have their own unit. An extractor's share one, and scaling its near-dead channels up
-    would only magnify the rounding of a lower precision.
-    """
-    sample = rows[:: -(-len(rows) // _BAGS_FOR_STATISTICS)]
-    means, variances = np.stack([(bags[row].mean(0, np.float64), bags[row].var(0, np.float64)) for row in sample], 1)
-    variance = variances.mean(0) + means.var(0)
-    typical = np.median(variance[variance > 0]) if variance.any() else 1.0
-    variance = np.maximum(variance, typical / 100) if each_feature else np.full_like(variance, variance.mean() or 1)
-    head.centre.copy_(torch.from_numpy(means.mean(0)))
-    head.scale.copy_(torch.from_numpy(spread / np.sqrt(variance)))
-
-
-def _has_colour(data: Manifest) -> bool:
-    """Grey saved as RGB, with or without a little JPEG fringing or a coloured mark, counts as grey."""
-    sample = data.select(np.argsort(data.names)[:: -(-len(data) // _IMAGES_CHECKED_FOR_COLOUR)])
-    coloured = 0
-    for path in sample.paths:
-        with suppress(InputError):  # reported later, with the other bad rows
-            coloured += np.mean(np.ptp(read_image(path, channels=3)[::4, ::4], axis=2) > 8) > 0.01
-    return bool(coloured > len(sample) // 8)
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Make the block repeatable, and leave the caller's random state and settings as they were."""
+    on_gpu = device.type == "cuda"
+    mode = torch.get_deterministic_debug_mode()
+    with torch.random.fork_rng([device] if on_gpu else []):
+        torch.manual_seed(seed)
+        if on_gpu:
+            torch.set_deterministic_debug_mode("warn")
+        try:
+            yield
+        finally:
+            if on_gpu:
+                torch.set_deterministic_debug_mode(mode)

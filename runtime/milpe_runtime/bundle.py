@@ -4,8 +4,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from milpe_runtime.arrays import Floats
 from milpe_runtime.engines.protocol import ModelFiles, Variant
 from milpe_runtime.errors import BundleError
+from milpe_runtime.feature_files import BagFormat, read_features
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.names import AUTO
 from milpe_runtime.sealed import SealedFormat
@@ -48,8 +50,7 @@ class Bundle:
     recipe: Recipe | None
     """None for a model that takes ready features."""
     feature_width: int
-    bag_size: int | None
-    """Set where ready features came in bags of one size. Other sizes still run, a little slower."""
+    bags: BagFormat
     model: dict[str, Any]
     """The architecture and the label columns, for people and for the toolkit. Inference never reads it."""
     engine: str = AUTO
@@ -62,13 +63,17 @@ class Bundle:
 
     @property
     def files(self) -> ModelFiles:
-        return ModelFiles(self.folder, self.recipe, self.feature_width, len(self.labels), self.checksums, self.bag_size)
+        return ModelFiles(self.folder, self.recipe, self.feature_width, len(self.labels), self.checksums, self.bags)
 
     @property
     def verified(self) -> dict[Variant, Check]:
         """The variants that passed, fastest first."""
         passed = sorted((check for check in self.checks if check.passed), key=lambda check: check.seconds or 0)
         return {check.variant: check for check in passed}
+
+    def read_bag(self, source: object) -> Floats:
+        """Of ready features."""
+        return read_features(source, self.feature_width, self.bags)
 
     def describe(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name not in ("folder", "checksums", "id")}
@@ -81,6 +86,7 @@ class Bundle:
     def open(cls, folder: PathLike) -> Self:
         content = BUNDLE_FORMAT.read(Path(folder))
         content["recipe"] = content["recipe"] and Recipe(**content["recipe"])
+        content["bags"] = BagFormat(**content["bags"])
         content["checks"] = [
             Check(**check | {"variant": Variant(**check["variant"]), "fidelity": Fidelity(**check["fidelity"])})
             for check in content["checks"]

@@ -14,7 +14,6 @@ from milpe_runtime.batching import Batcher
 from milpe_runtime.bundle import Bundle
 from milpe_runtime.concurrency import map_ahead
 from milpe_runtime.errors import InputError, MilpeError
-from milpe_runtime.feature_files import read_features
 from milpe_runtime.images.heatmap import draw_heatmap
 from milpe_runtime.images.read import ImageSource, source_name
 from milpe_runtime.names import AUTO
@@ -76,9 +75,7 @@ class Predictor:
                 scores, attention = self._batcher.submit(prepare)
                 attention = attention.reshape(recipe.rows, recipe.columns)
             else:
-                (scores,), (attention,) = self.engine.aggregate(
-                    *pad_bags([read_features(source, self.bundle.feature_width)])
-                )
+                (scores,), (attention,) = self.engine.aggregate(*pad_bags([self.bundle.read_bag(source)]))
         if not np.isfinite(scores).all():
             raise InputError(f"{source_name(source)}: the model's output overflowed in {self.variant.precision}")
         labels = self.bundle.labels

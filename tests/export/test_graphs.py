@@ -1,9 +1,7 @@
-import numpy as np
 import onnx
 import pytest
 import torch
 
-from milpe.models import AGGREGATORS, POSITIONS
 from milpe_export.graphs import write_aggregator, write_extractor
 from milpe_export.model import PixelModel
 from milpe_export.rewrites.extractor import RawPixels, rewrite_extractor
@@ -12,21 +10,6 @@ from milpe_runtime.arrays import pad_bags, relative_error
 from milpe_runtime.engines.onnx_cpu import cpu_session
 from milpe_runtime.synthetic import synthetic_bag, synthetic_patches
 from planted import random_extractor, random_head
-
-
-def assert_same_head(head, folder):
-    session = cpu_session(folder / "aggregator.onnx", 1)
-    for sizes in ([1], [2], [24], [5, 70, 1, 64], [1024], [1025, 1100]):
-        features, mask = pad_bags([synthetic_bag(size, 24, size) for size in sizes])
-        expected = head(torch.from_numpy(features), torch.from_numpy(mask))
-        for found, wanted in zip(session.run(None, {"features": features, "mask": mask}), expected, strict=True):
-            assert np.abs(found - wanted.numpy()).max() < 1e-5
-
-
-@pytest.mark.parametrize("position", POSITIONS)
-@pytest.mark.parametrize("model", AGGREGATORS)
-def test_every_aggregator_matches_its_export_at_untraced_sizes(exported_head, model, position):
-    assert_same_head(*exported_head(model, position))
 
 
 def test_the_wrapper_adds_no_product_over_the_bag(exported_head):

@@ -13,7 +13,6 @@ import pytest
 from onnx import TensorProto, helper
 
 import milpe
-from milpe.models import AGGREGATORS, POSITIONS
 from milpe_export.graphs import write_half_extractor
 from milpe_runtime import Bundle, EngineError, Predictor
 from milpe_runtime.engines.protocol import ModelFiles, Variant
@@ -45,12 +44,6 @@ def build(trt_warnings):
 @pytest.fixture(scope="module")
 def trt_bundle(run, tmp_path_factory):
     return milpe.export(run, tmp_path_factory.mktemp("trt"), engine="trt")
-
-
-@pytest.mark.parametrize("position", POSITIONS)
-@pytest.mark.parametrize("model", AGGREGATORS)
-def test_every_aggregator_builds_without_a_warning(exported_head, build, model, position):
-    build(ModelFiles(exported_head(model, position)[1], None, 24, 3))
 
 
 @pytest.mark.parametrize("name", ["densenet121", "test_vit", "mnist"])

@@ -62,6 +62,8 @@ def test_exit_status_tells_failed_inputs_from_a_wrong_call(bundle, images):
         ("train {manifest} --label stripes -o new --device tpu", "unknown device"),
         ("train {manifest} --label stripes -o new --extractor densnet", "such as densenet121"),
         ("train {manifest} --label stripes -o new --weights random --patch 8", "cannot take patches of 8"),
+        ("train {manifest} --label stripes -o new --option depth=3", "choose from hidden"),
+        ("train {manifest} --label stripes -o new --option hidden=0.5", "such as 128"),
         ("export {bundle} -o new", "not a run"),
         ("predict {run} x.png", "not a bundle"),
         ("predict {bundle} x.png --engine onnx --precision bf16", "no engine fits"),
@@ -98,6 +100,7 @@ def test_the_bench_compares_aggregators_when_given_no_bundle(tmp_path):
     assert [row["name"] for row in json.loads(result.stdout)["aggregators"]] == [
         "abmil",
         "abmil + sinusoidal",
+        "abmil + modulated",
         "transmil",
     ]
     assert "aggregators alone" in (tmp_path / "bench.html").read_text()

@@ -85,7 +85,6 @@ def tapped_session(graph: Graph, names: list[str]) -> Any:
     model = copy.deepcopy(graph.model)
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     options = session_options(usable_cores())
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # PyTorch needs the cores in between
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 

@@ -7,18 +7,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from milpe.models.aggregators import Pooled, masked_softmax
+from milpe.models.aggregators import MAX_PAIRED_INSTANCES, Aggregator, Pooled, masked_softmax
 from milpe.models.nystrom import NystromAttention
 
 
-class TransMIL(nn.Module):
-    def __init__(self, width: int, outputs: int, hidden: int = 128) -> None:
+class TransMIL(Aggregator):
+    order_free = False
+    trains_in_bf16 = False  # the pseudo-inverse needs more digits
+
+    def __init__(self, width: int, outputs: int, hidden: int = 128, exact: bool = False, ppeg: bool = True) -> None:
+        """`exact` replaces Nyström attention with the standard kind."""
         super().__init__()
+        if hidden % 8:
+            raise ValueError("hidden must be a multiple of the 8 heads")
+        attention = ExactAttention if exact else NystromAttention
+        if exact:
+            self.max_instances = MAX_PAIRED_INSTANCES
         self.embed = nn.Linear(width, hidden)
         self.class_token = nn.Parameter(torch.randn(1, 1, hidden))
-        self.first_norm, self.first = nn.LayerNorm(hidden), NystromAttention(hidden)
-        self.ppeg = PPEG(hidden)
-        self.second_norm, self.second = nn.LayerNorm(hidden), NystromAttention(hidden)
+        self.first_norm, self.first = nn.LayerNorm(hidden), attention(hidden)
+        self.ppeg = PPEG(hidden) if ppeg else None
+        self.second_norm, self.second = nn.LayerNorm(hidden), attention(hidden)
         self.classifier = nn.Sequential(nn.LayerNorm(hidden), nn.Linear(hidden, outputs))
 
     def forward(self, features: Tensor, mask: Tensor) -> Pooled:
@@ -32,11 +41,26 @@ class TransMIL(nn.Module):
         token_mask = torch.cat([mask[:, :1], cells < sides * sides], 1)
 
         tokens = tokens + self.first(self.first_norm(tokens), token_mask)[0]
-        tokens = torch.cat([tokens[:, :1], self.ppeg(tokens[:, 1:], sides, largest_side)], 1)
+        if self.ppeg:
+            tokens = torch.cat([tokens[:, :1], self.ppeg(tokens[:, 1:], sides, largest_side)], 1)
         update, scores = self.second(self.second_norm(tokens), token_mask, first_only=True)
         instance_scores = scores.index_select(-1, torch.arange(1, n + 1, device=mask.device))
         attention = masked_softmax(instance_scores, mask[:, None]).mean(1)
         return Pooled(self.classifier(tokens[:, 0] + update[:, 0]), attention)
+
+
+class ExactAttention(nn.Module):
+    """Called like `NystromAttention`."""
+
+    def __init__(self, width: int, heads: int = 8) -> None:
+        super().__init__()
+        self.heads, self.project, self.output = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor, mask: Tensor, first_only: bool = False) -> tuple[Tensor, Tensor]:
+        q, k, v = self.project(tokens).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        scores = (q[:, :, :1] if first_only else q) * q.shape[-1] ** -0.5 @ k.mT
+        mixed = masked_softmax(scores, mask[:, None, None]) @ v
+        return self.output(mixed.transpose(1, 2).flatten(2)), scores[:, :, 0]
 
 
 class PPEG(nn.Module):

@@ -15,7 +15,6 @@ from milpe_runtime.bench.cold_start import ColdStart, measure_cold_start
 from milpe_runtime.bench.timing import Job, Latency, Stopwatch, time_interleaved
 from milpe_runtime.bundle import Bundle
 from milpe_runtime.engines.protocol import Variant
-from milpe_runtime.feature_files import read_features
 from milpe_runtime.predictor import Predictor
 from milpe_runtime.synthetic import synthetic_bag, synthetic_image
 
@@ -50,7 +49,9 @@ def synthetic_input(bundle: Bundle, folder: Path) -> Path:
         image = synthetic_image(recipe.rows * recipe.patch, recipe.columns * recipe.patch, recipe.channels)
         (path := folder / "synthetic.jpg").write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
     else:
-        np.save(path := folder / "synthetic.npy", synthetic_bag(bundle.bag_size or 1000, bundle.feature_width))
+        bag = synthetic_bag(bundle.bags.usual_size or 1000, bundle.feature_width)
+        arrays = {"features": bag[:, :-2], "coords": bag[:, -2:]} if bundle.bags.has_coordinates else {"features": bag}
+        np.savez(path := folder / "synthetic.npz", allow_pickle=False, **arrays)
     return path
 
 
@@ -93,7 +94,7 @@ def bench_bundle(
 
 def _stages(predictor: Predictor, inputs: Iterator[Path], size: int) -> Stages:
     recipe, engine = predictor.bundle.recipe, predictor.engine
-    load = recipe.patches if recipe else read_features
+    load = recipe.patches if recipe else predictor.bundle.read_bag
 
     def read() -> list[np.ndarray]:
         return [load(path) for path in islice(inputs, size)]

@@ -14,6 +14,7 @@ def session_options(threads: int, **sizes: int | None) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle threads take cores from other work
     for axis, size in sizes.items():
         if size:
             options.add_free_dimension_override_by_name(axis, size)

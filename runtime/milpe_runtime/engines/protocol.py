@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from milpe_runtime.arrays import Floats, Mask, Pixels
+from milpe_runtime.feature_files import BagFormat
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.storage import file_digest
 
@@ -48,13 +49,12 @@ class ModelFiles:
     feature_width: int
     outputs: int
     checksums: Mapping[str, str] = field(default_factory=dict)
-    bag_size: int | None = None
-    """Set where ready features always come in bags of one size."""
+    bags: BagFormat = field(default_factory=BagFormat)
 
     @property
     def usual_instances(self) -> int | None:
         """The bag size to specialise the aggregator for, if there is one."""
-        return self.recipe.instances if self.recipe else self.bag_size
+        return self.recipe.instances if self.recipe else self.bags.usual_size
 
     def digest(self, name: str) -> str:
         return self.checksums.get(name) or file_digest(self.folder / name)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from milpe_runtime.engines.gpu import batch_shape, images_per_batch
 from milpe_runtime.engines.protocol import AGGREGATOR_FILE, ModelFiles, Variant, extractor_file
-from milpe_runtime.feature_files import MAX_INSTANCES
 
 _USUAL_BAG = 1000
 _LARGEST_BAG_BESIDE_A_GRID = 2048  # export also checks sizes that the grid never gives
@@ -30,7 +29,9 @@ def graphs(files: ModelFiles, variant: Variant) -> dict[str, Graph]:
     if files.outputs:
         bags, usual, width = images_per_batch(files), files.usual_instances or _USUAL_BAG, files.feature_width
         # A position code doubles the width.
-        most = _LARGEST_BAG_BESIDE_A_GRID if files.recipe else min(MAX_INSTANCES, _MAX_TENSOR_VALUES // (2 * width))
+        most = (
+            _LARGEST_BAG_BESIDE_A_GRID if files.recipe else min(files.bags.largest, _MAX_TENSOR_VALUES // (2 * width))
+        )
         mask = Shapes((1, 1), (bags, usual), (bags, max(usual, most)))
         features = Shapes(*((*shape, width) for shape in mask))
         found["aggregator"] = Graph(AGGREGATOR_FILE, {"features": features, "mask": mask})
