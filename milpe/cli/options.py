@@ -1,6 +1,5 @@
 """Options that several commands share, and the printing of results."""
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -8,11 +7,12 @@ from typing import Any, TypeVar
 import click
 
 from milpe.settings import FEATURE_PRECISIONS, Settings
+from milpe_runtime.cli import output
 from milpe_runtime.names import AUTO, ENGINES, INTENSITIES, PRECISIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+as_json, show_json = output.as_json, output.show_json
 overwrite = click.option("--overwrite", is_flag=True, help="Replace an earlier result of this name.")
 engine = click.option("--engine", type=click.Choice([AUTO, *ENGINES]), default=AUTO)
 precision = click.option("--precision", type=click.Choice([AUTO, *PRECISIONS]), default=AUTO)
@@ -70,10 +70,6 @@ def _with(options: Sequence[Callable[[Command], Command]], command: Command) -> 
     for option in reversed(options):
         command = option(command)
     return command
-
-
-def show_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2))
 
 
 def show_tables(tables: Mapping[str, object]) -> None:

@@ -16,13 +16,20 @@ if TYPE_CHECKING:
 @click.argument("inputs", metavar="INPUT...", type=click.Path(), nargs=-1, required=True)
 @click.option("-o", "--output", type=click.Path(), help="The CSV file to write.  [default: stdout]")
 @click.option("--heatmaps", type=click.Path(), help="A folder for a picture of each image's attention.")
+@click.option("--dicom-out", type=click.Path(), help="A folder for each DICOM input's report and picture, as DICOM.")
 @options.engine
 @options.precision
 @options.device
 @options.threads
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each input, with its attention.")
 def predict(
-    bundle: str, inputs: tuple[str, ...], output: str | None, heatmaps: str | None, as_json: bool, **choices: Any
+    bundle: str,
+    inputs: tuple[str, ...],
+    output: str | None,
+    heatmaps: str | None,
+    dicom_out: str | None,
+    as_json: bool,
+    **choices: Any,
 ) -> None:
     """Score images, or folders of them.
 
@@ -49,6 +56,6 @@ def predict(
                 click.echo(json.dumps(row))
 
         table = output or (None if as_json else sys.stdout)
-        failures = milpe_runtime.predict_files(predictor, inputs, table, heatmaps, on_result)
+        failures = milpe_runtime.predict_files(predictor, inputs, table, heatmaps, on_result, dicom_out)
     if failures:
         raise click.ClickException(f"{failures} of {bar.total} inputs could not be scored; see the error column")

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+from milpe_runtime.errors import printable
+
 
 class Table(NamedTuple):
     header: Sequence[str]
@@ -14,11 +16,6 @@ class Table(NamedTuple):
         rows = [list(map(printable, row)) for row in self.rows]
         alignment = ["left", *["right"] * (len(self.header) - 1)]
         return tabulate(rows, self.header, disable_numparse=True, colalign=alignment)
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
 
 
 def figure(value: float | None, style: str = ".3f") -> str:

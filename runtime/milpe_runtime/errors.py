@@ -45,3 +45,8 @@ def naming(source: object) -> Iterator[None]:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, which may run to pages."""
     return re.sub(r"\x1b\[\d+m", "", str(error)).strip().partition("\n")[0] or type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)

@@ -1,6 +1,7 @@
 """Scores files into a CSV table and heat maps."""
 
 import csv
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -9,10 +10,14 @@ from typing import TextIO
 
 import cv2
 
+from milpe_runtime.bundle import Bundle
 from milpe_runtime.errors import MilpeError
+from milpe_runtime.images.read import read_file
 from milpe_runtime.inputs import HEATMAP_SUFFIX, find_inputs
 from milpe_runtime.predictor import Prediction, Predictor
 from milpe_runtime.storage import PathLike, new_file
+
+logger = logging.getLogger(__name__)
 
 
 def as_text(cell: str) -> str:
@@ -26,10 +31,12 @@ def predict_files(
     output: PathLike | TextIO | None = None,
     heatmaps: PathLike | None = None,
     on_result: Callable[[Prediction, int], None] | None = None,
+    dicom_out: PathLike | None = None,
 ) -> int:
     """Score files and folders into one CSV row each, and return how many failed.
 
-    `on_result` is called with each prediction and the total number of inputs.
+    `on_result` is called with each prediction and the total number of inputs. `dicom_out` is a folder for each
+    DICOM input's report and picture.
     """
     paths = find_inputs(inputs, features=predictor.bundle.recipe is None)
     labels = predictor.bundle.labels
@@ -42,7 +49,12 @@ def predict_files(
         table = csv.writer(output, lineterminator="\n") if output else None
         if table:
             table.writerow(["path", *map(as_text, labels), "error"])
-        for result in _with_heatmaps(predictor, paths, Path(heatmaps)) if heatmaps else predictor.predict_many(paths):
+        results = predictor.predict_many(paths, heatmap=bool(heatmaps or dicom_out))
+        if heatmaps:
+            results = _saving_heatmaps(results, paths, Path(heatmaps))
+        if dicom_out:
+            results = _saving_dicom(results, predictor.bundle, Path(dicom_out))
+        for result in results:
             failures += bool(result.error)
             if table:
                 scores = ["" if result.error else f"{result.probabilities[label]:.6f}" for label in labels]
@@ -61,13 +73,28 @@ def _require_replaceable(output: Path) -> None:
             raise MilpeError(f"{output}: exists and is not a table of results, so it will not be replaced")
 
 
-def _with_heatmaps(predictor: Predictor, paths: Sequence[Path], folder: Path) -> Iterator[Prediction]:
+def _saving_heatmaps(results: Iterable[Prediction], paths: Sequence[Path], folder: Path) -> Iterator[Prediction]:
     """The maps mirror the inputs' folders and keep their full names, so that no two collide."""
     folder.mkdir(parents=True, exist_ok=True)
     parents = {parent: parent.resolve() for parent in {path.parent for path in paths}}
     root = os.path.commonpath(list(parents.values()) or [Path()])
-    for path, result in zip(paths, predictor.predict_many(paths, heatmap=True), strict=True):
+    for path, result in zip(paths, results, strict=True):
         if result.heatmap is not None:
             with new_file(folder / parents[path.parent].relative_to(root) / (path.name + HEATMAP_SUFFIX)) as draft:
                 draft.write_bytes(cv2.imencode(".png", cv2.cvtColor(result.heatmap, cv2.COLOR_RGB2BGR))[1].tobytes())
+        yield result
+
+
+def _saving_dicom(results: Iterable[Prediction], bundle: Bundle, folder: Path) -> Iterator[Prediction]:
+    from milpe_runtime.images import dicom  # with highdicom, this takes most of a second to import
+    from milpe_runtime.pacs.results import build_results, to_bytes
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for result in results:
+        if not result.error and dicom.recognises(data := read_file(Path(result.source))):
+            for dataset in build_results(dicom.parse(data), result, bundle):
+                with new_file(folder / f"{dataset.Modality}.{dataset.SOPInstanceUID}.dcm") as draft:
+                    draft.write_bytes(to_bytes(dataset))
+        elif not result.error:
+            logger.warning("%r: is not DICOM, so it has no study to put DICOM results in", result.source)
         yield result

@@ -38,9 +38,14 @@ def cpu_instructions() -> list[str]:
 
 
 def peak_memory_mb() -> float | None:
-    """Linux only. `getrusage` will not do: a child inherits its parent's peak."""
-    peak = _proc_field("self/status", "VmHWM")
-    return int(peak.split()[0]) * 1024 / 1e6 if peak else None
+    """`getrusage` will not do: a child inherits its parent's peak."""
+    return process_memory_mb("VmHWM")
+
+
+def process_memory_mb(field: str) -> float | None:
+    """Linux only."""
+    size = _proc_field("self/status", field)
+    return int(size.split()[0]) * 1024 / 1e6 if size else None
 
 
 def _gpus() -> list[str]:

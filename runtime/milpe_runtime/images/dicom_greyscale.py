@@ -45,7 +45,7 @@ def _brightness(values: Values, in_use: NDArray[np.bool_], dataset: Dataset, str
         if centre is not None and width is not None and width > 0:
             return _window(rescaled, centre, width, dataset.get("VOILUTFunction"))
     low, high = float(values[in_use].min()), float(values[in_use].max())
-    black, white = (low, high) if stretch else nominal_range(low, high)
+    black, white = (low, high) if stretch else nominal_range(low, high, dataset.get("BitsStored") or 0)
     brightness = (values - black) / ((white - black) or 1)
     return brightness if slope > 0 else 1 - brightness
 

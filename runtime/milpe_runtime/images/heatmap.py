@@ -1,7 +1,7 @@
 """Draws attention over the image it belongs to."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from milpe_runtime.arrays import Floats, Pixels
 
 _LONG_SIDE = 768
-_MIN_WIDTH = 360
+_MIN_WIDTH = 420
 _LINE = 24
 _MOST_LABELS = 5
 _OPACITY = 0.55
@@ -28,18 +28,20 @@ def draw_heatmap(image: Pixels, attention: Floats, probabilities: Mapping[str, f
     weight = cv2.resize(_OPACITY * heat, size, interpolation=cv2.INTER_NEAREST)
     picture = cv2.blendLinear(tint, picture, weight, 1 - weight)
     picture = cv2.copyMakeBorder(picture, 0, 0, 0, max(_MIN_WIDTH - size[0], 0), cv2.BORDER_CONSTANT)
-    return cast(Pixels, np.vstack([picture, _legend(picture.shape[1], float(attention.max()), probabilities)]))
+    scale_bar = _colours(np.linspace(0, 1, picture.shape[1], dtype=np.float32)[None].repeat(10, 0))
+    ranked = sorted(probabilities.items(), key=lambda item: -item[1])[:_MOST_LABELS]
+    lines = [f"attention per patch: 0 to {attention.max():.0%}", *(f"{label}: {score:.3f}" for label, score in ranked)]
+    return with_caption(np.vstack([picture, scale_bar]), lines)
+
+
+def with_caption(picture: Pixels, lines: Sequence[str]) -> Pixels:
+    caption = np.zeros((_LINE * len(lines) + 10, picture.shape[1], 3), np.uint8)
+    for row, line in enumerate(lines, start=1):
+        cv2.putText(
+            caption, line, (8, _LINE * row - 2), cv2.FONT_HERSHEY_SIMPLEX, 0.55, (255, 255, 255), 1, cv2.LINE_AA
+        )
+    return np.vstack([picture, caption])
 
 
 def _colours(heat: Floats) -> Any:
     return cv2.cvtColor(cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
-
-
-def _legend(width: int, peak: float, probabilities: Mapping[str, float]) -> Pixels:
-    ranked = sorted(probabilities.items(), key=lambda item: -item[1])[:_MOST_LABELS]
-    lines = [f"attention per patch: 0 to {peak:.0%}", *(f"{label}: {score:.3f}" for label, score in ranked)]
-    legend = np.zeros((_LINE * len(lines) + 20, width, 3), np.uint8)
-    legend[:10] = _colours(np.linspace(0, 1, width, dtype=np.float32)[None])
-    for row, line in enumerate(lines, start=1):
-        cv2.putText(legend, line, (8, 8 + _LINE * row), cv2.FONT_HERSHEY_SIMPLEX, 0.55, (255, 255, 255), 1, cv2.LINE_AA)
-    return legend

@@ -14,12 +14,13 @@ def require_size(rows: int, columns: int) -> None:
         raise InputError("the image has no pixels")
 
 
-def nominal_range(low: float, high: float) -> tuple[float, float]:
+def nominal_range(low: float, high: float, bits_stored: int = 0) -> tuple[float, float]:
     """Black and white for values that come with no window: the smallest usual bit depth that holds them.
 
-    So 12-bit data in a 16-bit file is not shown as near black, and equals its 8-bit twin.
+    So 12-bit data in a 16-bit file is not shown as near black, and equals its 8-bit twin. A header's
+    `bits_stored` counts as a usual depth.
     """
-    for bits in (8, 10, 12, 14, 16):
+    for bits in sorted({8, 10, 12, 14, 16, bits_stored or 8}):
         black = -(2 ** (bits - 1)) if low < 0 else 0
         if black <= low and high < black + 2**bits:
             return black, black + 2**bits - 1

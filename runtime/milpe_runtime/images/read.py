@@ -44,7 +44,7 @@ def _decode(source: ImageSource, stretch: bool) -> Pixels:
     if isinstance(source, np.ndarray):
         return raster.to_8_bits(source, stretch)
     if isinstance(source, str | os.PathLike):
-        source = _read_file(Path(source))
+        source = read_file(Path(source))
     if isinstance(source, bytes | bytearray | memoryview):
         source = bytes(source)
         if not source:
@@ -56,7 +56,7 @@ def _decode(source: ImageSource, stretch: bool) -> Pixels:
     return dicom.render(source, stretch)
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise InputError("not a file")

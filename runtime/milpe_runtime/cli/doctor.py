@@ -4,16 +4,16 @@ from operator import itemgetter
 import click
 
 import milpe_runtime
-from milpe.cli import options
+from milpe_runtime.cli import output
 
 
 @click.command()
-@options.as_json
+@output.as_json
 def doctor(as_json: bool) -> None:
     """Say which engines work on this host, and how to mend the others."""
     report = milpe_runtime.doctor()
     if as_json:
-        return options.show_json(report)
+        return output.show_json(report)
     host = report["host"]
     click.echo(f"{host['cpu']}, {host['cores']} cores ({', '.join(host['instructions'])}), {host['system']}")
     click.echo(f"GPU: {', '.join(host['gpus']) or 'none found'}\n")
