@@ -61,9 +61,7 @@ def main(bundle, images, count=1000):
             lambda: memory.extend(process_memory_mb("VmRSS") for _ in predictor.predict_many(files))
         )
     print(Table(["call", "ms per image"], [[name, milliseconds(1000 * it / n)] for (name, n), it in seconds.items()]))
-    print(
-        f"Resident memory after a tenth of the files, and at the end: {memory[len(files) // 10]:.0f}, {memory[-1]:.0f} MB"
-    )
+    print(f"Resident, after a tenth of the files and at the end: {memory[len(files) // 10]:.0f}, {memory[-1]:.0f} MB")
 
 
 if __name__ == "__main__":

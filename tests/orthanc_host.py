@@ -23,6 +23,7 @@ from milpe_runtime.pacs.orthanc.config import init
 from radiographs import radiograph, saved
 
 ORTHANC = shutil.which("Orthanc", path=f"{os.environ['PATH']}:/usr/sbin")
+DCMTK = (found := shutil.which("dcmdump")) and Path(found).parent  # pynetdicom installs tools of the same names
 _NEW_NETWORK = 0x40000000
 
 
@@ -114,8 +115,8 @@ class Host:
         return wait_for(lambda: self.get("/milpe/health"))
 
     def send(self, *files, title="STORESCU"):
-        """Whether all were acknowledged. storescu's exit status is 0 even where it is cut off."""
-        command = ["storescu", "-v", "-aet", title, "127.0.0.1", str(self.settings["DicomPort"]), *files]
+        """Whether all were acknowledged."""
+        command = [DCMTK / "storescu", "-v", "-aet", title, "127.0.0.1", str(self.settings["DicomPort"]), *files]
         log = subprocess.run(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | {"TCP_NODELAY": "1"}
         ).stdout

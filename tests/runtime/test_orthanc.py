@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -11,10 +10,10 @@ from click.testing import CliRunner
 
 from milpe_runtime.cli import main
 from milpe_runtime.pacs.orthanc.ledger import Ledger
-from orthanc_host import ORTHANC, Host, free_port, own_network, soak, stray_packets, wait_for
+from orthanc_host import DCMTK, ORTHANC, Host, free_port, own_network, soak, stray_packets, wait_for
 from radiographs import radiograph, saved
 
-pytestmark = pytest.mark.skipif(not (ORTHANC and shutil.which("storescu")), reason="Orthanc or DCMTK is not installed")
+pytestmark = pytest.mark.skipif(not (ORTHANC and DCMTK), reason="Orthanc or DCMTK is not installed")
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +104,7 @@ def test_results_reach_a_destination_that_was_down(bundle, tmp_path):
         assert host.start().send(saved(radiograph(), tmp_path / "chest.dcm"))
         wait_for(lambda: any(job["State"] == "Failure" for job in host.get("/jobs?expand")))
         assert host.health()["metrics"]["to_forward"] == 2
-        with subprocess.Popen(["storescp", "-od", received, str(port)]) as destination:
+        with subprocess.Popen([DCMTK / "storescp", "-od", received, str(port)]) as destination:
             try:
                 wait_for(lambda: host.health()["metrics"]["to_forward"] == 0)
             finally:
