@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from milpe.evaluation.evaluate import evaluate
     from milpe.evaluation.localisation import position_dependence
     from milpe.experiments.compare import compare
+    from milpe.experiments.mipl.benchmark import reproduce_mipl
     from milpe.experiments.mnist_list import reproduce_mnist_list
     from milpe.exporting import export
     from milpe.run import Run
@@ -33,6 +34,7 @@ __all__ = [
     "make_manifest",
     "position_dependence",
     "pretrain",
+    "reproduce_mipl",
     "reproduce_mnist_list",
     "train",
 ]
@@ -50,5 +52,6 @@ __getattr__ = lazy_names(
     make_manifest="data.public_sets",
     pretrain="training.pretraining",
     reproduce_mnist_list="experiments.mnist_list",
+    reproduce_mipl="experiments.mipl.benchmark",
     train="training.train",
 )

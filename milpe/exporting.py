@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from milpe.data.manifest import Manifest
+from milpe.data.manifest import Manifest, read_manifest
 from milpe.evaluation.metrics import mean_auroc
 from milpe.run import Run
 from milpe_export import Validation, export_bundle
@@ -35,11 +35,13 @@ def export(
         raise MilpeError(f"check_bags must be at least 2, not {check_bags}")
     run = run if isinstance(run, Run) else Run.open(run)
     rows = run.load_data()
+    if data and Path(data).suffix.lower() == ".mat":
+        data = read_manifest(data, run.task).source
     if data:
         rows = replace(rows, source=Path(data, rows.source.name) if Path(data).is_dir() else Path(data))
     checked = _sample(rows, "val", check_bags)
     calibration = _sample(rows, "train", CALIBRATION_IMAGES).paths if run.recipe and precision in (AUTO, "int8") else []
-    validation = Validation(checked.paths, lambda it: mean_auroc(checked.targets[: len(it)], it), calibration)
+    validation = Validation(checked.paths, lambda it: mean_auroc(checked.given[: len(it)], it), calibration)
     return export_bundle(run.load_model(), validation, output, engine=engine, precision=precision, overwrite=overwrite)
 
 
@@ -48,7 +50,7 @@ def _sample(data: Manifest, split: str, count: int) -> Manifest:
     rows = np.random.default_rng(0).permutation(data.rows_in(split))
     taken: Counter[bytes] = Counter()
     turns = []
-    for pattern in data.targets[rows] == 1:
+    for pattern in data.given[rows] == 1:
         taken[pattern.tobytes()] += 1
         turns.append(taken[pattern.tobytes()])
     sample = data.select(rows[np.argsort(turns, kind="stable")[:count]])

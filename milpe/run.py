@@ -49,7 +49,7 @@ class Run:
             "options": self.settings.model_options,
             "trunk": self.settings.trunk,
             "position": self.settings.position,
-            "extractor": self.settings.extractor if self.recipe else None,
+            "extractor": None if self.settings.extractor == "none" else self.settings.extractor,
             "label_columns": self.task.columns,
             "data_fingerprint": self.data_fingerprint,
         }
@@ -66,6 +66,8 @@ class Run:
         rows = {name: getattr(data, name) for name in ("row_numbers", "names", "patients", "splits")}
         targets = np.nan_to_num(data.targets, nan=-1).astype(int).tolist()
         splits = {"source": str(data.source.absolute()), **rows, "targets": targets}
+        if data.candidates is not None:
+            splits["candidates"] = data.candidates.astype(int).tolist()
         (self.folder / _SPLITS_FILE).write_text(json.dumps(splits))
         RUN_FORMAT.write(self.folder, self.describe(), [_WEIGHTS_FILE, _SPLITS_FILE])
 
@@ -91,6 +93,7 @@ class Run:
             extractor=extractor,
             recipe=self.recipe,
             bags=self.bags,
+            has_uncertainty=head.head.aggregator.has_posterior,
             description=self.summary,
         )
 
@@ -99,6 +102,8 @@ class Run:
         content = json.loads((self.folder / _SPLITS_FILE).read_bytes())
         targets = np.array(content["targets"], np.float32)
         targets[targets < 0] = np.nan
+        if "candidates" in content:
+            content["candidates"] = np.array(content["candidates"], np.float32)
         return Manifest(**content | {"source": Path(content["source"]), "task": self.task, "targets": targets})
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from milpe.models import AGGREGATORS, POSITIONS
+from milpe.models import AGGREGATORS, BASELINES, POSITIONS
 from milpe_runtime.errors import MilpeError, require_choice, require_device
 from milpe_runtime.names import AUTO, INTENSITIES
 
 MNIST, PLAIN_MNIST, PRETRAINED, RANDOM = "mnist", "mnist-plain", "pretrained", "random"
+FLAT_IMAGES = "flat-28"
 AUTO_POSITIONS = ("none", "modulated")
 FEATURE_PRECISIONS = (AUTO, "fp32", "fp16", "bf16")
 
@@ -16,6 +17,8 @@ FEATURE_PRECISIONS = (AUTO, "fp32", "fp16", "bf16")
 class Settings:
     labels: tuple[str, ...] = ("label",)
     """The manifest's label columns."""
+    index: str | None = None
+    """For a MIPL `.mat` file, the file of its split. By default `index/index1.mat` beside it."""
     model: str = "abmil"
     model_options: dict[str, Any] = field(default_factory=dict)
     """The aggregator's own arguments."""
@@ -35,7 +38,10 @@ class Settings:
     """Of feature extraction. With `auto`, training steps also use BF16 where the CPU has it."""
     device: str = AUTO
     seed: int = 0
-    epochs: int = 200
+    epochs: int | None = None
+    """At most. By default 200, or 30 for partial labels."""
+    anneal: bool | None = None
+    """Whether the learning rate falls to zero over the epochs. By default only for partial labels."""
     patience: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -53,7 +59,8 @@ class Settings:
         # JSON and callers give lists, and one label is often given bare.
         object.__setattr__(self, "labels", (self.labels,) if isinstance(self.labels, str) else tuple(self.labels))
         object.__setattr__(self, "grid", tuple(self.grid))
-        require_choice("model", self.model, AGGREGATORS)
+        object.__setattr__(self, "index", self.index and str(self.index))
+        require_choice("model", self.model, AGGREGATORS | BASELINES)
         require_choice("position", self.position, (AUTO, *POSITIONS))
         require_choice("intensity", self.intensity, INTENSITIES)
         require_choice("precision", self.precision, FEATURE_PRECISIONS)

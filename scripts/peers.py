@@ -18,8 +18,7 @@ import torch
 import torch.nn.functional as F
 import torchmil.models
 
-from milpe.data.bags import Bags
-from milpe.data.feature_cache import read_entry
+from milpe.data.feature_cache import CachedBags
 from milpe.data.labels import Task
 from milpe.data.manifest import Manifest
 from milpe.evaluation.metrics import bootstrap_auroc, mean_auroc
@@ -80,7 +79,7 @@ def training(scratch):
             bag[index % INSTANCES, :128] += targets[index] * (1.5 if count < 1000 else 0.5)
             np.save(scratch / f"{index}.npy", bag)
         files = [str(scratch / f"{index}.npy") for index in range(total)]
-        bags = Bags(files, partial(read_entry, bag.shape), np.full(total, INSTANCES), bag[0])
+        bags = CachedBags(files, bag.shape)
         splits = ["train"] * count + ["val"] * HELD_OUT + ["test"] * HELD_OUT
         data = Manifest.in_memory(Task("binary", ["label"], ["label"]), targets, splits)
         fitted = fit_model(Settings(position="none", epochs=epochs, patience=epochs), Prepared(data, bags, Recipe()))

@@ -40,6 +40,7 @@ def export_bundle(
             feature_width=model.feature_width,
             bags=model.bags,
             model=model.description,
+            has_uncertainty=model.has_uncertainty,
             engine=engine,
             precision=precision,
             checks=checks,

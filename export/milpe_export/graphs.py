@@ -45,7 +45,7 @@ def write_aggregator(head: nn.Module, width: int, folder: Path) -> None:
         rewritten = rewrite_head(_trace(head, example, dynamic_axes=2).module(check_guards=False))
         program = _trace(rewritten, example, dynamic_axes=2)
         axes = ["batch", "instances"]
-        model = _to_onnx(program, {"features": axes, "mask": axes}, Scores._fields)
+        model = _to_onnx(program, {"features": axes, "mask": axes}, Scores._fields[: len(head(*example))])
         tabulate_positions(model)
         onnx.save(model, folder / AGGREGATOR_FILE)
         _write_for_torch(program.module(check_guards=False), folder, "aggregator")

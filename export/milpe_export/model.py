@@ -49,10 +49,19 @@ class Model:
     extractor: PixelModel | None = None
     recipe: Recipe | None = None
     bags: BagFormat = field(default_factory=BagFormat)
+    has_uncertainty: bool = False
+    """Whether the head has a third output."""
     description: dict[str, Any] = field(default_factory=dict)
 
     def files(self, folder: Path) -> ModelFiles:
-        return ModelFiles(folder, self.recipe, self.feature_width, len(self.labels), bags=self.bags)
+        return ModelFiles(
+            folder,
+            self.recipe,
+            self.feature_width,
+            len(self.labels),
+            bags=self.bags,
+            has_uncertainty=self.has_uncertainty,
+        )
 
     def features(self, path: Path) -> Floats:
         if self.extractor and self.recipe:

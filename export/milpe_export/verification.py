@@ -130,7 +130,7 @@ class Verifier:
         differences = []
         for sizes in _UNTRACED_BATCHES:
             batch = pad_bags([random.choice(self._features, size) for size in sizes])
-            outputs = zip(engine.aggregate(*batch), self._model.aggregate(*batch), strict=True)
+            outputs = zip(engine.aggregate(*batch).arrays, self._model.aggregate(*batch).arrays, strict=True)
             differences += [np.abs(found - expected).max() for found, expected in outputs]
         return float(np.nan_to_num(np.max(differences), nan=_NOT_A_NUMBER))
 
@@ -143,5 +143,5 @@ class Verifier:
         else:
             patches, features = np.empty(0, np.uint8), np.empty(0, np.float32)
             bag = synthetic_bag(model.bags.usual_size or 16, model.feature_width)
-        (probabilities,), (attention,) = model.aggregate(*pad_bags([bag]))
-        return KnownAnswers(patches, features, bag, probabilities, attention)
+        (scores,) = model.aggregate(*pad_bags([bag])).by_bag()
+        return KnownAnswers(patches, features, bag, scores.probabilities, scores.attention)

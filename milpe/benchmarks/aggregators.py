@@ -58,7 +58,9 @@ def _exported(heads: Mapping[Key, tuple[Calibrated, int]]) -> Iterator[dict[Key,
         for index, (key, (head, width)) in enumerate(progress(heads.items(), "exporting", unit="model")):
             (folder := Path(scratch, str(index))).mkdir()
             write_aggregator(head, width, folder)
-            files[key] = ModelFiles(folder, None, width, len(head.slope))
+            files[key] = ModelFiles(
+                folder, None, width, len(head.slope), has_uncertainty=head.head.aggregator.has_posterior
+            )
         yield files
 
 

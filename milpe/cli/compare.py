@@ -12,6 +12,7 @@ from milpe_runtime.names import AUTO
 @click.argument("data", type=click.Path())
 @click.option("-o", "--output", type=click.Path(), help="A folder for comparison.html and comparison.json.")
 @options.labels
+@options.index
 @click.option("--model", "models", type=click.Choice(list(AGGREGATORS)), multiple=True, default=["abmil", "transmil"])
 @click.option(
     "--position",

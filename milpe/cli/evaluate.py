@@ -13,6 +13,7 @@ from milpe.cli import options
 @click.option("--split", type=click.Choice(["auto", "train", "val", "test", "all"]), default="auto")
 @click.option("--against", type=click.Path(), help="Another run or bundle, for a paired test.")
 @options.findings
+@options.index
 @options.as_json
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Measure a run or a bundle on labelled data.

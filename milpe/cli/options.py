@@ -18,6 +18,7 @@ engine = click.option("--engine", type=click.Choice([AUTO, *ENGINES]), default=A
 precision = click.option("--precision", type=click.Choice([AUTO, *PRECISIONS]), default=AUTO)
 device = click.option("--device", default=AUTO, metavar="[auto|cpu|cuda|cuda:N]")
 threads = click.option("--threads", type=int, help="Cores to use.  [default: all]")
+index = click.option("--index", type=click.Path(), help="For a .mat file, its split.  [default: index/index1.mat]")
 workers = click.option("--workers", type=int, help="Models to train at once.  [default: one for each core]")
 labels = click.option(
     "--label", "labels", multiple=True, default=Settings.labels, help="A label column; repeat for more."
@@ -36,7 +37,7 @@ def _parse_grid(ctx: click.Context, option: click.Parameter, text: str) -> tuple
 def feature_options(command: Command) -> Command:
     """The options that shape an image's features."""
     options = [
-        click.option("--extractor", default=Settings.extractor, help="A timm model, or mnist (trained end to end)."),
+        click.option("--extractor", default=Settings.extractor, help="A timm model, or mnist or flat-28 (trained)."),
         click.option("--weights", default=Settings.weights, help="pretrained, random, or a file of local weights."),
         click.option("--grid", default="{}x{}".format(*Settings.grid), callback=_parse_grid, help="Rows x columns."),
         click.option("--patch", type=int, help="A patch's side in pixels.  [default: 512; 28 for mnist]"),
@@ -51,7 +52,7 @@ def feature_options(command: Command) -> Command:
 def training_options(command: Command) -> Command:
     options = [
         click.option("--seed", default=Settings.seed),
-        click.option("--epochs", default=Settings.epochs, help="At most this many."),
+        click.option("--epochs", type=int, help="At most this many.  [default: 200; 30 for partial labels]"),
         click.option("--patience", type=int, help="Epochs without a gain before stopping.  [default: 5 to 20]"),
         click.option("--batch-size", type=int, help="Bags to a step.  [default: by the size of the data]"),
         click.option("--learning-rate", type=float, help="[default: by the model]"),

@@ -52,6 +52,7 @@ def predict(
                 bar.update()
             if as_json:
                 scores = {"probabilities": result.probabilities, "positive": result.positive}
+                scores |= {"uncertainty": result.uncertainty} if result.uncertainty else {}
                 row = {"path": result.source, **scores, "attention": result.attention.tolist(), "error": result.error}
                 click.echo(json.dumps(row))
 

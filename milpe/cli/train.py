@@ -21,6 +21,7 @@ def _parse_options(ctx: click.Context, option: click.Parameter, texts: tuple[str
 @click.argument("data", type=click.Path())
 @click.option("-o", "--output", type=click.Path(), required=True, help="The run folder to write.")
 @options.labels
+@options.index
 @click.option("--model", type=click.Choice(list(AGGREGATORS)), default=Settings.model)
 @click.option(
     "--option",
@@ -51,6 +52,7 @@ def train(as_json: bool, **arguments: Any) -> None:
     run = milpe.train(**arguments)
     if as_json:
         return options.show_json({"run": str(run.folder), "splits": run.metrics})
-    from milpe.reports.evaluation import metrics_table
+    from milpe.reports.evaluation import evaluation_tables
 
-    return options.show_tables({f"Report: {run.folder / 'report.html'}": metrics_table(run.metrics)})
+    options.show_tables(evaluation_tables({"model": run.summary, "splits": run.metrics}))
+    return click.echo(f"\nPosition: {run.settings.position}. Report: {run.folder / 'report.html'}")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from milpe.data.manifest import Manifest
 from milpe.data.tables import refuse
 from milpe_export.progress import progress
+from milpe_runtime.arrays import Mask, pad_bags
 from milpe_runtime.errors import InputError
 
 MEMORY_BUDGET = 512 * 2**20
@@ -55,6 +56,9 @@ class Bags:
             if self._fit_in_memory:
                 self._held[row] = bag
         return bag
+
+    def padded(self, rows: Sequence[int]) -> tuple[Any, Mask]:
+        return pad_bags([self[row] for row in rows])
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker process reads the files for itself."""

@@ -1,10 +1,10 @@
 """Extracts each image's features once. Entries are files written whole, so an interrupted run loses nothing."""
 
+import io
 import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from milpe.data.manifest import Manifest
 from milpe.data.tables import refuse
 from milpe_export.extraction import FastExtractor
 from milpe_export.progress import progress
-from milpe_runtime.arrays import Floats, Pixels
+from milpe_runtime.arrays import Floats, Mask, Pixels
 from milpe_runtime.batching import Batcher
 from milpe_runtime.concurrency import map_ahead, usable_cores
 from milpe_runtime.errors import InputError, naming
@@ -52,17 +52,25 @@ def cached_features(extractor: FastExtractor, data: Manifest) -> Bags:
     logger.info("features: %d cached, %d to extract (%s)", len(paths) - len(missing), len(missing), extractor.variant)
     if missing:
         _extract(extractor, missing)
-    shape = extractor.recipe.instances, extractor.width
-    sizes, instance = np.full(len(entries), shape[0]), np.empty(shape[1], np.float32)
-    return Bags(list(map(str, entries)), partial(read_entry, shape), sizes, instance)
+    return CachedBags(list(map(str, entries)), (extractor.recipe.instances, extractor.width))
 
 
-def read_entry(shape: tuple[int, int], entry: str) -> Floats:
-    """`np.load` takes longer to parse the header than to read the rest."""
-    with open(entry, "rb", buffering=0) as file:  # noqa: PTH123
-        file.seek(_NPY_HEADER)
-        file.readinto((features := np.empty(shape, np.float32)).data)
-    return features
+class CachedBags(Bags):
+    """Entries have one shape, so a batch is read straight into place. `np.load` would take longer over the header."""
+
+    def __init__(self, entries: Sequence[str], shape: tuple[int, int]) -> None:
+        super().__init__(entries, np.load, np.full(len(entries), shape[0]), np.empty(shape[1], np.float32))
+
+    def padded(self, rows: Sequence[int]) -> tuple[Floats, Mask]:
+        if self._fit_in_memory:
+            return super().padded(rows)
+        batch = np.empty((len(rows), self.sizes[0], *self.instance_shape), np.float32)
+        for row, bag in zip(rows, batch, strict=True):
+            with io.FileIO(self._sources[row]) as file:
+                file.seek(_NPY_HEADER)
+                if file.readinto(bag) < bag.nbytes:
+                    raise InputError(f"{self._sources[row]}: was cut short while in use; run again")
+        return batch, np.ones(batch.shape[:2], bool)
 
 
 def _is_whole(entry: Path, extractor: FastExtractor) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from milpe_runtime.errors import MilpeError
 MAX_CLASSES = 1000
 _UNKNOWN = {"", "-1", "−1", "na", "n/a", "#n/a", "nan", "null", "?", "uncertain"}  # noqa: RUF001
 _BINARY = dict.fromkeys(("1", "yes", "y", "true"), 1.0) | dict.fromkeys(("0", "no", "n", "false"), 0.0)
-_RESERVED = ("path", "error")  # columns of results.csv
+_RESERVED = ("path", "uncertainty", "error")  # columns of results.csv
 
 
 @dataclass(frozen=True)
@@ -41,23 +41,36 @@ def infer_task(table: Table, columns: Sequence[str]) -> Task:
     if len(set(map(fold, columns))) < len(columns):
         raise MilpeError(f"a label is named twice: {', '.join(columns)}")
     task = Task("multilabel" if len(columns) > 1 else "binary", list(columns), list(columns))
-    spellings = Counter(_cells(table, columns[0]))
-    counts: Counter[str] = Counter()
-    names: dict[str, str] = {}
-    for spelling, count in spellings.most_common():
-        if (key := canonical(spelling)) not in _UNKNOWN:
-            counts[key] += count
-            names.setdefault(key, key if key.isdigit() else spelling)
+    counts, names = count_classes(_cells(table, columns[0]))
     # Mostly 0 and 1 with a stray word or number is a binary column with a slip in it, not a third class.
     others = [key for key in counts if key not in _BINARY]
     has_slips = sum(counts[key] for key in others) <= max(1, counts.total() // 200) or (
         {"0", "1"} <= counts.keys() and not all(key.isdigit() for key in others)
     )
     if len(columns) == 1 and others and not has_slips:
-        if len(names) > MAX_CLASSES:
-            raise MilpeError(f"{table.path}: {columns[0]!r} has {len(names):,} classes; the limit is {MAX_CLASSES:,}")
-        order = sorted(names, key=lambda key: key.zfill(20) if key.isdigit() else key)
-        task = Task("multiclass", [names[key] for key in order], list(columns))
+        task = multiclass_task(table, names, columns)
+    return _without_reserved_names(table, task)
+
+
+def count_classes(cells: Iterable[str]) -> tuple[Counter[str], dict[str, str]]:
+    """By `canonical` name: how often each stands, and its commonest spelling."""
+    counts: Counter[str] = Counter()
+    names: dict[str, str] = {}
+    for spelling, count in Counter(cells).most_common():
+        if (key := canonical(spelling)) not in _UNKNOWN:
+            counts[key] += count
+            names.setdefault(key, key if key.isdigit() else spelling)
+    return counts, names
+
+
+def multiclass_task(table: Table, names: dict[str, str], columns: Sequence[str]) -> Task:
+    if len(names) > MAX_CLASSES:
+        raise MilpeError(f"{table.path}: has {len(names):,} classes; the limit is {MAX_CLASSES:,}")
+    order = sorted(names, key=lambda key: key.zfill(20) if key.isdigit() else key)
+    return _without_reserved_names(table, Task("multiclass", [names[key] for key in order], list(columns)))
+
+
+def _without_reserved_names(table: Table, task: Task) -> Task:
     if reserved := [name for name in task.outputs if name in _RESERVED]:
         raise MilpeError(f"{table.path}: a label or class cannot be named {reserved[0]!r}, as results have that column")
     return task

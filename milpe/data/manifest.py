@@ -10,10 +10,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from milpe.data.candidates import has_candidates, read_candidates
 from milpe.data.labels import Task, canonical, infer_task, read_targets
 from milpe.data.splits import SHARES, SPLITS, assign_splits
 from milpe.data.tables import Table, fold, read_table, refuse
 from milpe_runtime.arrays import Floats
+from milpe_runtime.errors import MilpeError
 from milpe_runtime.feature_files import is_feature_file
 from milpe_runtime.storage import PathLike, json_digest
 
@@ -35,12 +37,14 @@ class Manifest:
     patients: list[str]
     splits: list[str] | None
     targets: Floats
+    candidates: Floats | None = None
+    """For partial labels, 1 for each class that a row may be. `targets` then serve for scoring alone."""
 
     @classmethod
-    def in_memory(cls, task: Task, targets: Floats, splits: list[str]) -> Self:
+    def in_memory(cls, task: Task, targets: Floats, splits: list[str], candidates: Floats | None = None) -> Self:
         """For bags that have no files. Each counts as a patient of its own."""
         numbers = list(range(1, len(targets) + 1))
-        return cls(Path(), task, numbers, list(map(str, numbers)), list(map(str, numbers)), splits, targets)
+        return cls(Path(), task, numbers, list(map(str, numbers)), list(map(str, numbers)), splits, targets, candidates)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -49,6 +53,11 @@ class Manifest:
     def paths(self) -> list[Path]:
         folder = self.source.parent
         return [folder / name for name in self.names]
+
+    @property
+    def given(self) -> Floats:
+        """All that training and model selection may know of the labels."""
+        return self.targets if self.candidates is None else self.candidates
 
     @property
     def has_images(self) -> bool:
@@ -70,29 +79,30 @@ class Manifest:
             patients=[self.patients[row] for row in rows],
             splits=self.splits and [self.splits[row] for row in rows],
             targets=self.targets[rows],
+            candidates=None if self.candidates is None else self.candidates[rows],
         )
 
     def with_splits(self) -> Self:
         """Fill in by patient what the table leaves open: all three splits, or a validation share of train."""
         if self.splits is None:
-            return replace(self, splits=assign_splits(self.patients, self.targets))
+            return replace(self, splits=assign_splits(self.patients, self.given))
         if "val" in self.splits or "train" not in self.splits:
             return self
         splits, rows = list(self.splits), self.rows_in("train")
         train = self.select(rows)
         shares = {split: SHARES[split] for split in ("train", "val")}
-        for row, split in zip(rows, assign_splits(train.patients, train.targets, shares), strict=True):
+        for row, split in zip(rows, assign_splits(train.patients, train.given, shares), strict=True):
             splits[row] = split
         return replace(self, splits=splits)
 
     def folds(self, count: int) -> list[Self]:
         """For cross-validation by patient, whatever splits the table gives. Each fold is the test split once."""
-        names = assign_splits(self.patients, self.targets, dict.fromkeys(map(str, range(count)), 1 / count))
+        names = assign_splits(self.patients, self.given, dict.fromkeys(map(str, range(count)), 1 / count))
         tests = (["test" if name == str(fold) else "train" for name in names] for fold in range(count))
         return [replace(self, splits=splits).with_splits() for splits in tests]
 
     def one_class_problems(self, split: str) -> list[str]:
-        targets = self.targets[self.rows_in(split)]
+        targets = self.given[self.rows_in(split)]
         if not len(targets):
             return [f"the {split} split is empty"]
         hint = " (-1 means uncertain, not negative)"
@@ -104,20 +114,34 @@ class Manifest:
         ]
 
 
-def read_manifest(path: PathLike, labels: Sequence[str] | Task) -> Manifest:
-    """Read and check a table, given its label columns or a trained model's task. Rows with no known label go."""
+def read_manifest(path: PathLike, labels: Sequence[str] | Task, index: PathLike | None = None) -> Manifest:
+    """Read and check a table, given its label columns or a trained model's task. Rows with no known label go.
+
+    `path` may be a MIPL `.mat` file, and `index` then names its split.
+    """
+    if Path(path).suffix.lower() == ".mat":
+        from milpe.data.mipl_files import as_manifest  # SciPy is slow to import
+
+        path = as_manifest(Path(path), Path(index) if index else None)
+    elif index:
+        raise MilpeError(f"{path}: takes its splits from a split column; --index is for .mat files")
     table = read_table(Path(path), "path")
-    task = labels if isinstance(labels, Task) else infer_task(table, labels)
     problems: list[str] = []
     names = _read_names(table, problems)
-    targets = read_targets(table, task, problems)
+    columns = labels.columns if isinstance(labels, Task) else labels
+    if has_candidates(table, columns):
+        task, targets, candidates = read_candidates(table, labels, problems)
+    else:
+        task = labels if isinstance(labels, Task) else infer_task(table, labels)
+        targets, candidates = read_targets(table, task, problems), None
     patients = _read_patients(table, problems) or names
     splits = _read_splits(table, patients, problems)
-    labelled = np.flatnonzero(~np.isnan(targets).all(1))
+    data = Manifest(table.path, task, table.row_numbers, names, patients, splits, targets, candidates)
+    labelled = np.flatnonzero(~np.isnan(data.given).all(1))
     refuse(table.path, problems if len(labelled) or problems else [f"no row has a label in {', '.join(task.columns)}"])
     if len(labelled) < len(names):
         logger.info("%s: %d rows have no certain label and are left out", path, len(names) - len(labelled))
-    return Manifest(table.path, task, table.row_numbers, names, patients, splits, targets).select(labelled)
+    return data.select(labelled)
 
 
 def read_unlabelled(path: PathLike) -> Manifest:

@@ -36,6 +36,7 @@ def evaluate(
     split: str = AUTO,
     against: PathLike | None = None,
     findings: PathLike | None = None,
+    index: PathLike | None = None,
 ) -> dict[str, Any]:
     """Return the report, and write it into the folder `output` if one is given.
 
@@ -47,7 +48,7 @@ def evaluate(
     (about, task), *others = map(_describe, models)
     if any(other.outputs != task.outputs for _, other in others):
         raise MilpeError(f"{against}: does not predict the same labels as {model}")
-    chosen, rows = _choose_rows(read_manifest(data, task), split, about["data_fingerprint"])
+    chosen, rows = _choose_rows(read_manifest(data, task, index), split, about["data_fingerprint"])
     for stored in models:
         if split == AUTO and not isinstance(stored, Bundle):
             rows = _runs().without_training_patients(stored, rows)

@@ -63,7 +63,8 @@ def summarise(
         "patients": len(set(data.patients)),
         "auroc": float(areas[defined].mean()) if defined.any() else None,
         "interval": metrics.interval(resampled[:, defined].mean(1)) if defined.any() else None,
-        "accuracy": _mean(likeliest == targets.argmax(1) if data.task.exclusive else (called == targets)[targets >= 0]),
+        "accuracy": _mean(called[targets == 1] if data.task.exclusive else (called == targets)[targets >= 0]),
+        "among_candidates": None if data.candidates is None else _mean(data.candidates[called]),
         "labels": labels,
         "mean_attention": attention.grid(),
     }

@@ -48,7 +48,9 @@ def compare(
     """
     if seeds < 1 or not models or not 2 <= (folds or 2) <= 100:
         raise MilpeError("a comparison needs a model, at least 1 seed, and 2 to 100 folds")
-    manifest = read_manifest(data, Settings(**options).labels)
+    manifest = read_manifest(data, Settings(**options).labels, options.get("index"))
+    if np.isnan(manifest.targets).all(1).any():
+        raise MilpeError(f"{data}: a comparison needs each row's true class, beside its candidates")
     deals = manifest.folds(folds) if folds else [manifest.with_splits()]
     for deal in deals:
         refuse(manifest.source, [it for split in ("train", "val", "test") for it in deal.one_class_problems(split)])

@@ -8,6 +8,14 @@ AGGREGATORS = {
     "sgmil": "milpe.models.aggregators.sgmil:SGMIL",
     "transmil": "milpe.models.aggregators.transmil:TransMIL",
     "dasmil": "milpe.models.aggregators.dasmil:DASMIL",
+    "fastmipl": "milpe.models.aggregators.fastmipl:FastMIPL",
+    "demipl": "milpe.models.aggregators.demipl:DEMIPL",
+    "elimipl": "milpe.models.aggregators.demipl:ELIMIPL",
+}
+# For `milpe reproduce` alone: these are not held to the contract.
+BASELINES = {
+    "loss-attention": "milpe.models.baselines:LossAttention",
+    "mivae": "milpe.models.baselines:MIVAE",
 }
 POSITIONS = {
     "none": "milpe.models.position:NoPosition",

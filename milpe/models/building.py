@@ -4,9 +4,11 @@ from pkgutil import resolve_name
 
 from milpe.data.labels import Task
 from milpe.models import AGGREGATORS, POSITIONS
+from milpe.models.flat_images import SIDE, FlatImages
 from milpe.models.head import Calibrated, Head
 from milpe.models.layout import Layout
-from milpe.settings import AUTO_POSITIONS, Settings
+from milpe.settings import AUTO_POSITIONS, FLAT_IMAGES, Settings
+from milpe_runtime.errors import MilpeError
 from milpe_runtime.feature_files import BagFormat
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.names import AUTO
@@ -22,7 +24,11 @@ def build_head(settings: Settings, task: Task, width: int, recipe: Recipe | None
     else:
         layout = Layout(1, min(bags.usual_size or _LONGEST_LIST, _LONGEST_LIST))
     outputs = len(task.outputs)
-    head = Head(settings.model, settings.position, width, outputs, settings.trunk or 0, layout, settings.model_options)
+    extractor = FlatImages(settings.augment) if settings.extractor == FLAT_IMAGES else None
+    if extractor and width != SIDE**2:
+        raise MilpeError(f"the {FLAT_IMAGES} extractor takes instances of {SIDE**2} pixels, not {width}")
+    parts = settings.trunk or 0, layout, settings.model_options, extractor
+    head = Head(settings.model, settings.position, width, outputs, *parts)
     return Calibrated(head, outputs, task.exclusive)
 
 

@@ -11,6 +11,7 @@ from milpe.reports.table import Table, figure, span
 
 _LABELS_DRAWN = 10
 _CELLS_ANNOTATED = 64
+_SETTLED_SHOWN = 1000
 
 
 def metrics_table(splits: dict[str, Any]) -> Table:
@@ -30,6 +31,9 @@ def metrics_table(splits: dict[str, Any]) -> Table:
 
 def evaluation_tables(report: dict[str, Any]) -> dict[str, Table]:
     tables = {"Accuracy": metrics_table(report["splits"])}
+    rates = [[split, figure(it["accuracy"]), figure(it["among_candidates"])] for split, it in report["splits"].items()]
+    if any(it["among_candidates"] is not None for it in report["splits"].values()):
+        tables["The likeliest class"] = Table(["split", "is the true one", "is a candidate"], rates)
     if against := report.get("against"):
         rows = [[label, *gain_cells(test)] for label, test in against.items()]
         tables["AUROC against the other model"] = Table(["label", *GAIN_HEADER], rows)
@@ -55,7 +59,21 @@ def write_evaluation_report(folder: Path, report: dict[str, Any]) -> None:
             for name in ("training_loss", "validation_loss", "validation_auroc"):
                 axes.plot(range(1, len(history) + 1), [epoch[name] for epoch in history], label=name.replace("_", " "))
             axes.legend()
-    write_report(folder, "report", report, tables=evaluation_tables(report), charts=charts.images)
+    write_report(
+        folder,
+        "report",
+        report,
+        tables=evaluation_tables(report) | _settled_table(report.get("settled", [])),
+        charts=charts.images,
+    )
+
+
+def _settled_table(settled: list[dict[str, Any]]) -> dict[str, Table]:
+    shown = sorted(settled, key=lambda it: it["confidence"])[:_SETTLED_SHOWN]
+    rows = [[str(it["row"]), " | ".join(it["candidates"]), it["label"], figure(it["confidence"])] for it in shown]
+    rest = f" (report.json has all {len(settled):,})" if len(shown) < len(settled) else ""
+    title = f"What the model settled on for ambiguous training rows, least sure first{rest}"
+    return {title: Table(["row", "candidates", "label", "confidence"], rows)} if rows else {}
 
 
 def _draw_attention(charts: Charts, grid: np.ndarray, title: str) -> None:

@@ -53,3 +53,22 @@ def write_mnist_list_report(folder: Path, report: dict[str, Any]) -> None:
     )
     page = {"title": f"milpe reproduce {report['experiment']}", "charts": charts.images, "note": note}
     write_report(folder, report["experiment"], report, template="tables", tables=mnist_list_tables(report), **page)
+
+
+def mipl_tables(report: dict[str, Any]) -> dict[str, Table]:
+    rows = [
+        [
+            *(row["data"], str(row["r"] or "-"), row["method"]),
+            *(figure(row[key]) for key in ("accuracy", "deviation", "published")),
+            figure(row["seconds"], ".1f"),
+        ]
+        for row in report["rows"]
+    ]
+    header = ["data", "r", "method", "accuracy", "deviation", "published", "s on one core"]
+    return {f"Mean test accuracy of {report['splits']} split(s) ({report['recipe']} recipe)": Table(header, rows)}
+
+
+def write_mipl_report(folder: Path, report: dict[str, Any]) -> None:
+    note = "Published figures are those of Yang et al. (2025). A reconstruction is not the benchmark that they used."
+    page = {"title": "milpe reproduce mipl", "tables": mipl_tables(report), "charts": {}, "note": note}
+    write_report(folder, "mipl", report, template="tables", **page)

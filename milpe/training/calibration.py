@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit, log_softmax
+from scipy.special import expit, log_expit, log_softmax, logsumexp
 
 from milpe.evaluation.metrics import Array, roc_curve
 
@@ -43,8 +43,12 @@ def _platt(logits: Array, targets: Array) -> Array:
     return fitted
 
 
-def _inverse_temperature(logits: Array, targets: Array) -> float:
-    doubt = targets.shape[1] / (len(targets) + targets.shape[1])  # as above: one imagined bag of each class
-    soft = (1 - doubt) * targets + doubt / targets.shape[1]
-    fit = minimize(lambda slope: -np.sum(soft * log_softmax(slope * logits, 1)) / len(soft), [1], bounds=[_SLOPES])
-    return float(fit.x[0])
+def _inverse_temperature(logits: Array, possible: Array) -> float:
+    """Makes each bag's class, or its set of candidates, as likely as it can be."""
+    doubt = possible.shape[1] / (len(possible) + possible.shape[1])  # as above: one imagined bag of each class
+
+    def loss(slope: Array) -> float:
+        log_chances = log_softmax(slope * logits, 1)
+        return -float((1 - doubt) * logsumexp(log_chances, 1, b=possible).mean() + doubt * log_chances.mean())
+
+    return float(minimize(loss, [1], bounds=[_SLOPES]).x[0])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from milpe.data.manifest import Manifest
-from milpe.settings import PLAIN_MNIST, Settings
+from milpe.settings import FLAT_IMAGES, PLAIN_MNIST, Settings
 from milpe_runtime.errors import InputError
 from milpe_runtime.images.read import read_image
 
@@ -17,7 +17,7 @@ _PATIENCE_STEPS = 1000
 
 def with_feature_defaults(settings: Settings, data: Manifest) -> Settings:
     """Those that shape the bags."""
-    if not data.has_images:
+    if not data.has_images and settings.extractor != FLAT_IMAGES:
         settings = replace(settings, extractor="none")
     return replace(
         settings,
@@ -26,18 +26,26 @@ def with_feature_defaults(settings: Settings, data: Manifest) -> Settings:
     )
 
 
-def with_training_defaults(settings: Settings, bags: int, width: int) -> Settings:
+def with_training_defaults(settings: Settings, data: Manifest, width: int) -> Settings:
     """Chosen by patient-wise cross-validation on training and validation radiographs, and on MNIST lists."""
+    bags, is_partial = len(data), data.candidates is not None
     spread, rate, position_rate = 1.0, 1e-3 if settings.model == "abmil" else 2e-4, 0.01
     if settings.end_to_end:
         spread, rate, position_rate = 0, 1e-4 if settings.extractor == PLAIN_MNIST else 1e-3, 0.005
+    elif settings.extractor == FLAT_IMAGES or (is_partial and settings.extractor == "none"):
+        rate, position_rate = 2e-3, 0.005
     elif settings.position == "modulated":  # the cells must learn before the shared weights can memorise the bags
         spread, rate, position_rate = 0.3, min(0.05 / width, 1e-3), 0.05
     elif settings.position in ("sinusoidal", "sinusoidal-2d") and settings.extractor != "none":
         spread, rate = 0.15, 2e-4  # beside a code whose spread is 0.7, attention then settles on positions first
-    batch_size = settings.batch_size or (5 if settings.end_to_end else int(np.clip(bags // 50, 8, 64)))
+    fewest = 16 if is_partial or settings.model == "fastmipl" else 8  # FastMIPL trains on its batch's statistics
+    batch_size = settings.batch_size or (
+        5 if settings.end_to_end and fewest == 8 else int(np.clip(bags // 50, fewest, 64))
+    )
     defaults: dict[str, Any] = {
         "blank_start": width < 256,  # a wide classifier starts small, and its noise delays overfitting
+        "epochs": 30 if is_partial else 200,
+        "anneal": is_partial,
         "trunk": 2 * (settings.extractor == PLAIN_MNIST),
         "feature_spread": spread,
         "learning_rate": rate,

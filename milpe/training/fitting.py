@@ -18,8 +18,9 @@ from milpe.training.calibration import fit_calibration, youden_threshold
 from milpe.training.defaults import with_training_defaults
 from milpe.training.loop import fit
 from milpe.training.network import Network
+from milpe.training.objectives import Objective, objective_for
 from milpe.training.preparation import Prepared, new_extractor, seeded, training_device
-from milpe.training.stopping import Epoch, Stopping
+from milpe.training.stopping import ByLikelihood, Epoch, Stopping
 from milpe_runtime.arrays import Floats
 from milpe_runtime.errors import MilpeError
 from milpe_runtime.names import AUTO
@@ -36,10 +37,25 @@ class Fitted:
     width: int
     thresholds: list[float]
     history: list[Epoch]
-    kept_epoch: Epoch
+    merit: tuple[float, float]
+    """Of the epoch that was kept."""
 
     def scores(self, split: str) -> list[tuple[Floats, Floats]]:
         return list(self.network.score(self.prepared.bags, self.prepared.data.rows_in(split)))
+
+    def settled_labels(self) -> list[dict[str, Any]]:
+        """For each training row with several candidates, the one that the model finds likeliest."""
+        data = self.prepared.data
+        rows = [row for row in data.rows_in("train") if data.candidates is not None and data.given[row].sum() > 1]
+        settled = []
+        for row, (probabilities, _) in zip(rows, self.network.score(self.prepared.bags, rows), strict=True):
+            chances = (probabilities + 1e-30) * data.given[row]
+            names = [
+                name for name, is_candidate in zip(data.task.outputs, data.given[row], strict=True) if is_candidate
+            ]
+            label = {"label": data.task.outputs[chances.argmax()], "confidence": float(chances.max() / chances.sum())}
+            settled.append({"row": data.row_numbers[row], "candidates": names, **label})
+        return settled
 
     def summary(self, split: str) -> dict[str, Any]:
         data = self.prepared.data
@@ -48,17 +64,19 @@ class Fitted:
         return summarise(data.select(rows), scores, self.prepared.recipe, self.thresholds)
 
 
-def fit_model(settings: Settings, prepared: Prepared, rule: type[Stopping] = Stopping) -> Fitted:
+def fit_model(
+    settings: Settings, prepared: Prepared, rule: type[Stopping] | None = None, objective: type[Objective] | None = None
+) -> Fitted:
     if settings.position == AUTO:
         # Where position carries nothing, an encoding is only a further way to memorise the training bags.
-        models = (fit_model(replace(settings, position=it), prepared, rule) for it in AUTO_POSITIONS)
-        return max(models, key=lambda fitted: fitted.kept_epoch.merit)
+        models = (fit_model(replace(settings, position=it), prepared, rule, objective) for it in AUTO_POSITIONS)
+        return max(models, key=lambda fitted: fitted.merit)
     data, bags, recipe, device = prepared.data, prepared.bags, prepared.recipe, training_device(settings.device)
     extractor = new_extractor(settings) if settings.end_to_end else None
     width = feature_width(extractor, recipe) if extractor and recipe else bags.instance_shape[0]
-    settings = with_training_defaults(settings, len(data), width)
+    settings = with_training_defaults(settings, data, width)
     assert settings.patience
-    stopping = rule(settings.patience)
+    stopping = (rule or (Stopping if data.candidates is None else ByLikelihood))(settings.patience)
     with seeded(settings.seed, device):
         head = build_head(settings, data.task, width, recipe, prepared.format)
         if (largest := bags.sizes.max()) > (limit := head.head.aggregator.max_instances):
@@ -70,8 +88,8 @@ def fit_model(settings: Settings, prepared: Prepared, rule: type[Stopping] = Sto
         if settings.feature_spread:
             rows = data.rows_in("train")
             sample = (network.features(bags[row]) for row in rows[:: -(-len(rows) // _BAGS_FOR_STATISTICS)])
-            _standardise(head.head, sample, settings.feature_spread, each_feature=not recipe)
-        fit(network, bags, data, settings, stopping)
+            _standardise(head.head, sample, settings.feature_spread, each_feature=settings.extractor == "none")
+        fit(network, bags, data, settings, (objective or objective_for(data))(data, device), stopping)
     network.to(memory_format=torch.contiguous_format)
     return Fitted(
         settings,
@@ -80,7 +98,7 @@ def fit_model(settings: Settings, prepared: Prepared, rule: type[Stopping] = Sto
         width,
         _calibrate(network, bags, data),
         stopping.history,
-        stopping.history[stopping.best],
+        stopping.merit(stopping.history[stopping.best]),
     )
 
 
@@ -102,8 +120,9 @@ def _standardise(head: Head, bags: Iterable[Floats], spread: float, each_feature
 def _calibrate(network: Network, bags: Bags, data: Manifest) -> list[float]:
     """Fit the head's calibration on the validation split, and return the thresholds chosen there."""
     rows = data.rows_in("val")
-    logits = np.stack([logits for logits, _ in network.score(bags, rows, calibrated=False)])
-    slope, intercept = fit_calibration(logits, data.targets[rows], data.task.exclusive)
+    if not len(rows):
+        return [] if data.task.exclusive else [0.5] * len(data.task.outputs)
+    slope, intercept = fit_calibration(network.logits(bags, rows), data.given[rows], data.task.exclusive)
     network.head.slope.copy_(torch.from_numpy(slope))
     network.head.intercept.copy_(torch.from_numpy(intercept))
     if data.task.exclusive:

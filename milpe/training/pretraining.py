@@ -21,7 +21,7 @@ from milpe.settings import Settings
 from milpe.training.checkpoint import Checkpoint
 from milpe.training.defaults import with_feature_defaults
 from milpe.training.loop import uses_bf16
-from milpe.training.objectives import Objective
+from milpe.training.objectives import objective_for
 from milpe.training.preparation import new_extractor, recipe_for, seeded, training_device
 from milpe_export.progress import progress
 from milpe_runtime.arrays import Pixels
@@ -64,7 +64,7 @@ def pretrain(data: PathLike, output: PathLike, *, overwrite: bool = False, **opt
         checkpoint = Checkpoint(output.with_suffix(".checkpoint"), job, model, optimiser)
         done, saved = checkpoint.restore(), time.monotonic()
         shared = nn.parallel.DistributedDataParallel(model) if world > 1 else model
-        objective, paths = Objective(training, device), training.paths
+        objective, paths = objective_for(training)(training, device), training.paths
         steps = _steps(settings, len(training), recipe.instances, rank, world)
 
         def read(step: np.ndarray) -> tuple[Pixels, list[int]]:
@@ -94,7 +94,7 @@ def pretrain(data: PathLike, output: PathLike, *, overwrite: bool = False, **opt
 
 def _steps(settings: Settings, images: int, instances: int, rank: int, world: int) -> np.ndarray:
     """This process's steps. Each is a few rows, of an image's number and then those of some of its patches."""
-    assert settings.batch_size
+    assert settings.batch_size and settings.epochs  # noqa: PT018
     each = max(size for size in range(1, _PATCHES_A_READ + 1) if instances % size == 0)
     reads, random, epochs = max(settings.batch_size // each, 2), np.random.default_rng(settings.seed), []
     for _ in range(settings.epochs):

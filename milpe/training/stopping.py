@@ -11,11 +11,6 @@ class Epoch:
     seconds: float
     """Since training began."""
 
-    @property
-    def merit(self) -> tuple[float, float]:
-        """A small split often reaches the same AUROC twice; the loss then decides."""
-        return self.validation_auroc, -self.validation_loss
-
 
 class Stopping:
     """Waits `patience` epochs for a better validation AUROC."""
@@ -36,10 +31,21 @@ class Stopping:
     def is_done(self) -> bool:
         return len(self.history) - 1 - self._last_gain >= self.patience
 
+    def merit(self, epoch: Epoch) -> tuple[float, float]:
+        """A small split often reaches the same AUROC twice; the loss then decides."""
+        return epoch.validation_auroc, -epoch.validation_loss
+
     def _is_better(self, epoch: Epoch, best: Epoch) -> bool:
-        return epoch.merit >= best.merit
+        return self.merit(epoch) >= self.merit(best)
 
     def _earns_time(self, epoch: Epoch, best: Epoch) -> bool:
         """AUROC is noise until the model starts to learn, so a falling loss counts too."""
         is_learning = epoch.validation_loss < 0.999 * min(it.validation_loss for it in self.history[:-1] or [epoch])
         return epoch.validation_auroc > best.validation_auroc or (is_learning and best.validation_auroc < 1)
+
+
+class ByLikelihood(Stopping):
+    """For partial labels. False candidates are noise to an AUROC, but not to the candidates' total probability."""
+
+    def merit(self, epoch: Epoch) -> tuple[float, float]:
+        return -epoch.validation_loss, epoch.validation_auroc

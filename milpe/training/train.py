@@ -7,14 +7,16 @@ from typing import Any
 from milpe.data.manifest import read_manifest, read_unlabelled
 from milpe.data.splits import SPLITS
 from milpe.data.tables import refuse
+from milpe.models.flat_images import SIDE
 from milpe.models.head import build_aggregator
 from milpe.reports.evaluation import write_evaluation_report
 from milpe.run import RUN_FORMAT, Run
-from milpe.settings import Settings
+from milpe.settings import FLAT_IMAGES, Settings
 from milpe.training.defaults import with_feature_defaults
 from milpe.training.fitting import fit_model
 from milpe.training.preparation import new_extractor, prepare, prepare_images, training_device
 from milpe_runtime.errors import MilpeError
+from milpe_runtime.feature_files import read_features
 from milpe_runtime.storage import PathLike, new_folder, require_free
 
 
@@ -25,9 +27,11 @@ def train(data: PathLike, output: PathLike, *, overwrite: bool = False, **option
     training_device(settings.device)
     largest = build_aggregator(settings.model, 8, 2, settings.model_options).max_instances
     require_free(Path(output), RUN_FORMAT.file, overwrite)
-    manifest = read_manifest(data, settings.labels).with_splits()
+    manifest = read_manifest(data, settings.labels, settings.index).with_splits()
     refuse(manifest.source, manifest.one_class_problems("train") + manifest.one_class_problems("val"))
 
+    if Path(data).suffix.lower() == ".mat" and read_features(manifest.paths[0]).shape[1] == SIDE**2:
+        settings = replace(settings, extractor=FLAT_IMAGES)
     settings = with_feature_defaults(settings, manifest)
     extractor = new_extractor(settings) if manifest.has_images else None
     prepared = prepare(manifest, settings, extractor)
@@ -47,7 +51,7 @@ def train(data: PathLike, output: PathLike, *, overwrite: bool = False, **option
         )
         run.save(fitted.network.extractor or extractor, fitted.network.head, manifest)
         report = {"model": run.summary, "splits": summaries, "history": list(map(asdict, fitted.history))}
-        write_evaluation_report(draft, report)
+        write_evaluation_report(draft, report | {"settled": fitted.settled_labels()})
     return Run.open(output)
 
 

@@ -53,6 +53,7 @@ class Bundle:
     bags: BagFormat
     model: dict[str, Any]
     """The architecture and the label columns, for people and for the toolkit. Inference never reads it."""
+    has_uncertainty: bool = False
     engine: str = AUTO
     precision: str = AUTO
     """As named at export: what runs unless the caller chooses."""
@@ -63,7 +64,15 @@ class Bundle:
 
     @property
     def files(self) -> ModelFiles:
-        return ModelFiles(self.folder, self.recipe, self.feature_width, len(self.labels), self.checksums, self.bags)
+        return ModelFiles(
+            self.folder,
+            self.recipe,
+            self.feature_width,
+            len(self.labels),
+            self.checksums,
+            self.bags,
+            self.has_uncertainty,
+        )
 
     @property
     def verified(self) -> dict[Variant, Check]:

@@ -13,6 +13,7 @@ from milpe_runtime.arrays import Floats, Pixels, pad_bags
 from milpe_runtime.batching import Batcher
 from milpe_runtime.bundle import Bundle
 from milpe_runtime.concurrency import map_ahead
+from milpe_runtime.engines.protocol import Scores
 from milpe_runtime.errors import InputError, MilpeError
 from milpe_runtime.images.heatmap import draw_heatmap
 from milpe_runtime.images.read import ImageSource, source_name
@@ -33,6 +34,8 @@ class Prediction:
     heatmap: Pixels | None = field(default=None, repr=False)
     error: str | None = None
     """Set by `predict_many`, in place of all scores, for an input that could not be scored."""
+    uncertainty: dict[str, float] = field(default_factory=dict)
+    """Each probability's standard deviation under the model's posterior, if it has one."""
 
 
 class Predictor:
@@ -72,10 +75,12 @@ class Predictor:
                     images.append(recipe.read(source))
                     return recipe.cut(images[0])
 
-                scores, attention = self._batcher.submit(prepare)
+                scores, attention, spread = self._batcher.submit(prepare)
                 attention = attention.reshape(recipe.rows, recipe.columns)
             else:
-                (scores,), (attention,) = self.engine.aggregate(*pad_bags([self.bundle.read_bag(source)]))
+                ((scores, attention, spread),) = self.engine.aggregate(
+                    *pad_bags([self.bundle.read_bag(source)])
+                ).by_bag()
         if not np.isfinite(scores).all():
             raise InputError(f"{source_name(source)}: the model's output overflowed in {self.variant.precision}")
         labels = self.bundle.labels
@@ -88,6 +93,7 @@ class Predictor:
             dict(zip(labels, positive.tolist(), strict=True)),
             attention,
             draw_heatmap(images[0], attention, probabilities) if heatmap else None,
+            uncertainty={} if spread is None else dict(zip(labels, spread.tolist(), strict=True)),
         )
 
     def predict_many(self, sources: Iterable[ImageSource], *, heatmap: bool = False) -> Iterator[Prediction]:
@@ -116,8 +122,8 @@ class Predictor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _score_images(self, images: Sequence[Pixels]) -> list[tuple[Floats, Floats]]:
-        return list(zip(*self.engine.score(images), strict=True))
+    def _score_images(self, images: Sequence[Pixels]) -> list[Scores]:
+        return self.engine.score(images).by_bag()
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:

@@ -39,7 +39,7 @@ def predict_files(
     DICOM input's report and picture.
     """
     paths = find_inputs(inputs, features=predictor.bundle.recipe is None)
-    labels = predictor.bundle.labels
+    labels, has_uncertainty = predictor.bundle.labels, predictor.bundle.has_uncertainty
     failures = 0
     with ExitStack() as stack:
         if isinstance(output, str | os.PathLike):
@@ -48,7 +48,7 @@ def predict_files(
             output = stack.enter_context(draft.open("w", encoding="utf-8", errors="backslashreplace", newline=""))
         table = csv.writer(output, lineterminator="\n") if output else None
         if table:
-            table.writerow(["path", *map(as_text, labels), "error"])
+            table.writerow(["path", *map(as_text, labels), *["uncertainty"] * has_uncertainty, "error"])
         results = predictor.predict_many(paths, heatmap=bool(heatmaps or dicom_out))
         if heatmaps:
             results = _saving_heatmaps(results, paths, Path(heatmaps))
@@ -58,6 +58,8 @@ def predict_files(
             failures += bool(result.error)
             if table:
                 scores = ["" if result.error else f"{result.probabilities[label]:.6f}" for label in labels]
+                if has_uncertainty:
+                    scores.append("" if result.error else f"{max(result.uncertainty.values()):.6f}")
                 table.writerow([as_text(result.source), *scores, as_text(result.error or "")])
             if on_result:
                 on_result(result, len(paths))

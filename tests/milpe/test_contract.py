@@ -61,8 +61,8 @@ def test_a_bag_scores_the_same_alone_in_a_padded_batch_and_again(head):
     bags = [synthetic_bag(size, 24, size) for size in (1, 2, 24, 64, 1000)]
     features, mask = map(torch.from_numpy, pad_bags(bags))
     features[~mask] = 50
-    for bag, probabilities, attention in zip(bags, *head(features, mask), strict=True):
-        (alone,), (attention_alone,) = score(head, [bag])
+    for bag, probabilities, attention in zip(bags, *head(features, mask)[:2], strict=True):
+        (alone,), (attention_alone,) = score(head, [bag])[:2]
         torch.testing.assert_close(probabilities, alone)
         torch.testing.assert_close(attention[: len(bag)], attention_alone)
         assert attention_alone.sum().item() == pytest.approx(1, abs=1e-5)

@@ -5,7 +5,7 @@ They match operators rather than modules, so a new aggregator gains from them wi
 
 from collections.abc import Callable
 from operator import attrgetter, getitem
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -18,6 +18,8 @@ _MAX_FOLDED_SHIFT = 50  # in standard deviations; past this, FP32 would lose the
 
 def rewrite_head(module: GraphModule) -> GraphModule:
     rewriter = _Rewriter(module)
+    for node in module.graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        rewriter.standardise_in_tables(node)
     for rewrite in (rewriter.project_before_pooling, rewriter.merge_siblings, rewriter.absorb_input):
         for node in module.graph.find_nodes(op="call_function", target=aten.linear.default):
             if node.users and rewriter.is_constant_linear(node):
@@ -38,6 +40,30 @@ class _Rewriter:
 
     def is_constant_linear(self, node: Node) -> bool:
         return _calls(node, aten.linear.default) and all(it.op == "get_attr" for it in node.all_input_nodes[1:])
+
+    def standardise_in_tables(self, node: Node) -> None:
+        """((x - c)·s)·G[i] + B[i] = x·(s·G)[i] + (B - c·s·G)[i], which halves the passes over the bag."""
+        product: Any = node.args[0]
+        if not (_calls(product, aten.mul.Tensor) and _calls(scaled := product.args[0], aten.mul.Tensor)):
+            return
+        centred, gains, shifts = scaled.args[0], product.args[1], cast(Any, node.args[1])
+        is_looked_up = all(_calls(it, aten.index.Tensor) and len(it.users) == 1 for it in (gains, shifts))
+        if not (is_looked_up and _calls(centred, aten.sub.Tensor) and gains.args[1] == shifts.args[1]):
+            return
+        centre, scale = (self._vector(it.args[1], gains.meta["val"]) for it in (centred, scaled))
+        if centre is None or scale is None or len(product.users) > 1 or not self._shift_is_small(centred, scale):
+            return
+        with self.module.graph.inserting_before(gains):
+            table = self._call(aten.mul.Tensor, gains.args[0], self._store(scale))
+        with self.module.graph.inserting_before(shifts):
+            offsets = self._call(
+                aten.sub.Tensor, shifts.args[0], self._call(aten.mul.Tensor, table, self._store(centre))
+            )
+        gains.args, shifts.args, product.args = (
+            (table, gains.args[1]),
+            (offsets, shifts.args[1]),
+            (centred.args[0], gains),
+        )
 
     def project_before_pooling(self, node: Node) -> None:
         """W(Σ a·h) + b = Σ a·(W h) + b, so the wide pooled vector is never formed."""

@@ -19,12 +19,23 @@ class Pooled(NamedTuple):
     """`(bags, n)`: sums to 1 over each bag, and is 0 on padding."""
 
 
+class PooledWithDraws(NamedTuple):
+    logits: Tensor
+    attention: Tensor
+    draws: Tensor
+    """`(bags, draws, outputs)`: the logits under fixed draws from a posterior."""
+
+
 class Supervision(NamedTuple):
     """A batch's labels."""
 
     targets: Tensor
     """`(bags, outputs)`, from 0 to 1, with NaN where a label is unknown."""
     criterion: Callable[[Tensor, Tensor], Tensor]
+    population: int = 1
+    """How many bags there are to train on."""
+    candidates: Tensor | None = None
+    """For partial labels, the classes that each bag may be. `targets` are then the present confidences in them."""
 
     def loss(self, logits: Tensor) -> Tensor:
         return self.criterion(logits.float(), self.targets)
@@ -42,6 +53,8 @@ class Aggregator(nn.Module):
     """Whether each instance's features are to be followed by its row and column."""
     max_instances = MAX_INSTANCES
     trains_in_bf16 = True
+    has_posterior = False
+    """Whether `forward` returns `PooledWithDraws`."""
     may_be_zero: tuple[str, ...] = ()
     """Whole-number options are counts, which start at 1 unless they are named here."""
 
@@ -61,14 +74,15 @@ class Aggregator(nn.Module):
 class GatedAttention(nn.Module):
     """Scores `(bags, n, branches)`, as wᵀ(tanh(Vh) ⊙ sigmoid(Uh))."""
 
-    def __init__(self, width: int, hidden: int, branches: int = 1, dropout: float = 0.0) -> None:
+    def __init__(self, width: int, hidden: int, branches: int = 1, dropout: float = 0.0, gated: bool = True) -> None:
         super().__init__()
-        self.content, self.gate, self.dropout = nn.Linear(width, hidden), nn.Linear(width, hidden), nn.Dropout(dropout)
+        self.content, self.dropout = nn.Linear(width, hidden), nn.Dropout(dropout)
+        self.gate = nn.Linear(width, hidden) if gated else None
         self.score = nn.Linear(hidden, branches, bias=False)  # the softmax would cancel a bias
 
     def forward(self, features: Tensor) -> Tensor:
-        gated = self.dropout(self.content(features).tanh()) * self.dropout(self.gate(features).sigmoid())
-        scores: Tensor = self.score(gated)
+        content = self.dropout(self.content(features).tanh())
+        scores: Tensor = self.score(content * self.dropout(self.gate(features).sigmoid()) if self.gate else content)
         return scores
 
 

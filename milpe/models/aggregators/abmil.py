@@ -6,9 +6,9 @@ from milpe.models.aggregators import Aggregator, GatedAttention, Pooled, masked_
 
 
 class ABMIL(Aggregator):
-    def __init__(self, width: int, outputs: int, hidden: int = 128) -> None:
+    def __init__(self, width: int, outputs: int, hidden: int = 128, gated: bool = True) -> None:
         super().__init__()
-        self.attention = GatedAttention(width, hidden)
+        self.attention = GatedAttention(width, hidden, gated=gated)
         self.classifier = nn.Linear(width, outputs)
 
     def forward(self, features: Tensor, mask: Tensor) -> Pooled:

@@ -46,7 +46,7 @@ class CpuEngine(ABC):
 
     @abstractmethod
     def _load_aggregator(self, instances: int | None, threads: int) -> Aggregator:
-        """A thread-safe function. Knowing `instances` lets everything that depends only on position be folded."""
+        """A thread-safe function. With `instances` it takes one bag of that size, and can fold all that is position."""
 
     def extract(self, patches: Pixels) -> Floats:
         chunks = [patches[start : start + self._chunk] for start in range(0, len(patches), self._chunk)]
@@ -55,8 +55,8 @@ class CpuEngine(ABC):
         return np.concatenate(list(self._pool.map(self._extractor, chunks)))[: len(patches)]
 
     def aggregate(self, features: Floats, mask: Mask) -> Scores:
-        instances = features.shape[1]
-        return self._aggregator(instances if instances == self._files.usual_instances else None)(features, mask)
+        usual = self._files.usual_instances
+        return self._aggregator(usual if mask.shape == (1, usual) else None)(features, mask)
 
     def score(self, images: Sequence[Pixels]) -> Scores:
         return self.aggregate(*pad_bags([self.extract(patches) for patches in images]))

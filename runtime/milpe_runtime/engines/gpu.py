@@ -125,4 +125,4 @@ def _fill(batch: Pixels, parts: Sequence[Pixels]) -> int:
 
 
 def _joined(parts: Sequence[Scores], count: int) -> Scores:
-    return Scores(*(np.concatenate(outputs)[:count] for outputs in zip(*parts, strict=True)))
+    return Scores(*(np.concatenate(outputs)[:count] for outputs in zip(*(it.arrays for it in parts), strict=True)))

@@ -31,9 +31,8 @@ class OnnxEngine(CpuEngine):
         return (lambda patches: session.run(None, {"patches": patches})[0]), self._threads
 
     def _load_aggregator(self, instances: int | None, threads: int) -> Aggregator:
-        session = cpu_session(self._files.folder / AGGREGATOR_FILE, threads, instances=instances)
-        outputs = list(Scores._fields)
-        return lambda features, mask: Scores(*session.run(outputs, {"features": features, "mask": mask}))
+        session = cpu_session(self._files.folder / AGGREGATOR_FILE, threads, batch=instances and 1, instances=instances)
+        return lambda features, mask: Scores(*session.run(None, {"features": features, "mask": mask}))
 
 
 def probe(variant: Variant) -> str:

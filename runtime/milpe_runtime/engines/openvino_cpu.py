@@ -45,8 +45,8 @@ class OpenVinoEngine(CpuEngine):
         return extract, 2 * streams
 
     def _load_aggregator(self, instances: int | None, threads: int) -> Aggregator:
-        size = instances or -1
-        shapes = {"features": [-1, size, self._files.feature_width], "mask": [-1, size]}
+        sizes = [1, instances] if instances else [-1, -1]
+        shapes = {"features": [*sizes, self._files.feature_width], "mask": sizes}
         requests = Lender([self._compile(AGGREGATOR_FILE, shapes, "fp32", 1, threads).create_infer_request()])
 
         def aggregate(features: Floats, mask: Mask) -> Scores:

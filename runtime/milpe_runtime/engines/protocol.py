@@ -50,6 +50,7 @@ class ModelFiles:
     outputs: int
     checksums: Mapping[str, str] = field(default_factory=dict)
     bags: BagFormat = field(default_factory=BagFormat)
+    has_uncertainty: bool = False
 
     @property
     def usual_instances(self) -> int | None:
@@ -65,6 +66,15 @@ class Scores(NamedTuple):
     """`(bags, outputs)`"""
     attention: Floats
     """`(bags, instances)`"""
+    uncertainty: Floats | None = None
+    """`(bags, outputs)`, from a model that has a posterior."""
+
+    @property
+    def arrays(self) -> list[Floats]:
+        return [array for array in self if array is not None]
+
+    def by_bag(self) -> list["Scores"]:
+        return [Scores(*own) for own in zip(*self.arrays, strict=True)]
 
 
 class Engine(Protocol):

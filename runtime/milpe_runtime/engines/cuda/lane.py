@@ -45,9 +45,10 @@ class CudaLane:
         self._files, self._gpu, self._extractor, self._aggregator = files, gpu, extractor, aggregator
         self._work: _Work | None = None
         self._patches, self._mask = Tensor(np.uint8), Tensor(np.bool_)
-        self._features, self._probabilities, self._attention = (Tensor(np.float32) for _ in range(3))
+        self._features = Tensor(np.float32)
+        self._scores = {name: Tensor(np.float32) for name in Scores._fields[: 2 + files.has_uncertainty]}
         with on_gpu(gpu), ExitStack() as owned:
-            for tensor in (self._patches, self._mask, self._features, self._probabilities, self._attention):
+            for tensor in (self._patches, self._mask, self._features, *self._scores.values()):
                 owned.callback(tensor.free)
             for program in filter(None, (extractor, aggregator)):
                 owned.callback(program.close)
@@ -69,13 +70,13 @@ class CudaLane:
         with on_gpu(self._gpu):
             self._prepare(_Work(extracts=True, bags=(images_per_batch(self._files), self._files.recipe.instances)))
             self._mask.host.fill(True)
-            return Scores(*self._run([self._patches, self._mask], [self._probabilities, self._attention]))
+            return Scores(*self._run([self._patches, self._mask], list(self._scores.values())))
 
     def aggregate(self, features: Floats, mask: Mask) -> Scores:
         with on_gpu(self._gpu):
             self._prepare(_Work(extracts=False, bags=mask.shape))
             self._features.host[...], self._mask.host[...] = features, mask
-            return Scores(*self._run([self._features, self._mask], [self._probabilities, self._attention]))
+            return Scores(*self._run([self._features, self._mask], list(self._scores.values())))
 
     def seconds(self) -> float:
         return self.stream.seconds()
@@ -97,11 +98,11 @@ class CudaLane:
             self._extractor.bind({"patches": _binding(self._patches)}, {"features": features})
         if work.bags and self._aggregator:
             self._mask.resize(work.bags)
-            self._attention.resize(work.bags)
-            self._probabilities.resize((work.bags[0], self._files.outputs))
+            for name, tensor in self._scores.items():
+                tensor.resize(work.bags if name == "attention" else (work.bags[0], self._files.outputs))
             self._aggregator.bind(
                 {"features": _binding(self._features), "mask": _binding(self._mask)},
-                {"probabilities": _binding(self._probabilities), "attention": _binding(self._attention)},
+                {name: _binding(tensor) for name, tensor in self._scores.items()},
             )
         self._work = work
 

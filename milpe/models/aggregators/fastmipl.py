@@ -1,0 +1,88 @@
+"""FastMIPL (Yang et al., 2025): each class has its own attention and score, whose weights have a Gaussian posterior."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from milpe.models.aggregators import Aggregator, PooledWithDraws, Supervision, masked_softmax
+
+_FIXED_DRAWS = 16
+_FIRST_SPREAD = 0.3
+_FEWEST_BAGS = 4  # for a batch's own statistics
+
+
+class FastMIPL(Aggregator):
+    """Unlike its authors' code, it standardises scores by stored statistics, keeps its intercept at prediction, and
+    is trained on a true evidence lower bound. So a bag's probabilities are its own, and can be calibrated."""
+
+    has_posterior = True
+    noise: Tensor
+
+    def __init__(
+        self, width: int, outputs: int, hidden: int = 256, embedding: int = 128, draws: int = 8, dropout: float = 0.25
+    ) -> None:
+        super().__init__()
+        self.draws = draws
+        self.embed = nn.Sequential(
+            nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, embedding), nn.ReLU()
+        )
+        # For each class, the weights of its attention and then of its score.
+        self.mean = nn.Parameter(torch.cat([torch.zeros(outputs, embedding), 2 * torch.randn(outputs, embedding)], 1))
+        self.log_spread = nn.Parameter(torch.full((outputs, 2 * embedding), _FIRST_SPREAD).log())
+        self.correlation = nn.Parameter(torch.zeros(outputs, 2 * embedding, 2 * embedding))
+        self.standardise = nn.BatchNorm1d(outputs, affine=False)
+        self.intercept = nn.Parameter(torch.zeros(outputs))
+        self.register_buffer("noise", torch.randn(_FIXED_DRAWS, outputs, 2 * embedding))
+
+    def forward(self, features: Tensor, mask: Tensor) -> PooledWithDraws:
+        logits, attention = self._score(features, mask, self.noise)
+        by_class = logits[:, 0].softmax(-1)[..., None] * attention[:, 0]
+        return PooledWithDraws(logits[:, 0], by_class.sum(1), logits[:, 1:])
+
+    def loss(self, features: Tensor, mask: Tensor, labels: Supervision) -> tuple[Tensor, Tensor]:
+        logits, _ = self._score(features, mask, torch.randn(self.draws, *self.mean.shape, device=mask.device))
+        expected = labels.criterion(logits[:, 1:].flatten(0, 1), labels.targets.repeat_interleave(self.draws, 0))
+        return expected + self.divergence() / labels.population, logits[:, 0]
+
+    def factor(self) -> Tensor:
+        """Each class's covariance is L·Lᵀ. L is triangular, so that its determinant needs no solve."""
+        size = self.mean.shape[1]
+        triangle = self.correlation.tril(-1) / size**0.5 + torch.eye(size, device=self.mean.device)
+        factor: Tensor = self.log_spread.exp()[..., None] * triangle
+        return factor
+
+    def divergence(self) -> Tensor:
+        """KL from a prior of zero mean, whose variance for each class and half is the one that fits best."""
+        second_moments = self.mean.square() + self.factor().square().sum(-1)
+        prior_variances = second_moments.unflatten(1, (2, -1)).mean(-1)
+        divergence: Tensor = prior_variances.log().sum() * self.mean.shape[1] / 4 - self.log_spread.sum()
+        return divergence
+
+    def _score(self, features: Tensor, mask: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits `(bags, 1 + draws, classes)` and attention: at the posterior's mean, and then for each draw."""
+        embedded = self.embed(features).float()
+        with _in_fp32(self.training, mask):
+            drawn = self.mean + (self.factor() @ noise.permute(1, 2, 0)).permute(2, 0, 1)
+            for_attention, for_score = torch.cat([self.mean[None], drawn]).chunk(2, -1)
+            size = for_score.square().mean(-1).sqrt()
+            scores, values = (
+                (embedded @ it.flatten(0, 1).T).mT.unflatten(1, size.shape) for it in (for_attention, for_score)
+            )
+            attention = masked_softmax(scores, mask[:, None, None])
+            return size * self._standardised((attention * values).sum(-1) / size) + self.intercept, attention
+
+    def _standardised(self, raw: Tensor) -> Tensor:
+        """By the scores at the posterior's mean: the batch's in training, and otherwise the stored ones."""
+        norm: Any = self.standardise
+        mean, variance = norm.running_mean, norm.running_var
+        if self.training and len(raw) >= _FEWEST_BAGS:
+            norm(raw[:, 0].detach())
+            variance, mean = torch.var_mean(raw[:, 0], 0)
+        standardised: Tensor = (raw - mean) / (variance + norm.eps).sqrt()
+        return standardised
+
+
+def _in_fp32(is_training: bool, like: Tensor) -> Any:
+    return torch.autocast(like.device.type, enabled=False) if is_training else nullcontext()
