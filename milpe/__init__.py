@@ -7,6 +7,7 @@ from milpe_runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
     from milpe.benchmarks.bench import bench
+    from milpe.cluster import ClusterPredictor
     from milpe.data.public_sets import make_manifest
     from milpe.demonstration import demo
     from milpe.evaluation.evaluate import evaluate
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from milpe.training.train import extract, train
 
 __all__ = [
+    "ClusterPredictor",
     "MilpeError",
     "Run",
     "Settings",
@@ -40,6 +42,7 @@ __all__ = [
 ]
 __getattr__ = lazy_names(
     __name__,
+    ClusterPredictor="cluster",
     Run="run",
     Settings="settings",
     bench="benchmarks.bench",

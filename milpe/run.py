@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from safetensors.torch import load_model, save_model
+from safetensors.torch import load_model, save
 from torch import nn
 
 from milpe.data.labels import Task
@@ -61,8 +61,8 @@ class Run:
         return splits
 
     def save(self, extractor: nn.Module | None, head: Calibrated, data: Manifest) -> None:
-        save_model(_together(extractor, head), str(self.folder / _WEIGHTS_FILE))
-        (self.folder / _WEIGHTS_FILE).chmod(self.folder.stat().st_mode & 0o666)  # safetensors ignores the umask
+        weights = {name: it.contiguous() for name, it in _together(extractor, head).state_dict().items()}
+        (self.folder / _WEIGHTS_FILE).write_bytes(save(weights))
         rows = {name: getattr(data, name) for name in ("row_numbers", "names", "patients", "splits")}
         targets = np.nan_to_num(data.targets, nan=-1).astype(int).tolist()
         splits = {"source": str(data.source.absolute()), **rows, "targets": targets}

@@ -5,8 +5,10 @@ import multiprocessing
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
+from milpe.cluster import map_on_cluster
 from milpe_runtime.concurrency import usable_cores
 from milpe_runtime.errors import MilpeError
 
@@ -14,10 +16,15 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[int, Result]]:
+def run_jobs(
+    work: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None, ray: str | None = None
+) -> Iterator[tuple[int, Result]]:
     """Each job's index and result, as it ends. A job gets one core, so its result does not depend on `workers`."""
     if workers is not None and workers < 1:
         raise MilpeError(f"workers must be at least 1, not {workers}")
+    if ray:
+        yield from enumerate(map_on_cluster(ray, partial(_on_one_core, work), jobs))
+        return
     workers = min(workers or usable_cores(), len(jobs))
     if workers <= 1:
         yield from enumerate(_on_one_core(work, job) for job in jobs)

@@ -14,7 +14,7 @@ from milpe_export.graphs import write_extractor, write_half_extractor
 from milpe_export.model import PixelModel, reference_features
 from milpe_runtime import __version__, engines
 from milpe_runtime.arrays import relative_error
-from milpe_runtime.engines.protocol import EXTRACTOR_FILE, Engine, ModelFiles, Variant
+from milpe_runtime.engines.protocol import EXTRACTOR_FILE, ModelFiles, Variant
 from milpe_runtime.errors import EngineError
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.names import AUTO
@@ -37,15 +37,12 @@ class FastExtractor:
         self._extractor, self.recipe, self.width = extractor, recipe, width
         weights = hashlib.sha256(save({name: value.contiguous() for name, value in extractor.state_dict().items()}))
         self.key = json_digest([_PIPELINE_VERSION, repr(extractor), weights.hexdigest(), asdict(recipe)])
-        self._files = ModelFiles(cache_folder("graphs") / json_digest([self.key, __version__])[:24], recipe, width, 0)
+        self.files = ModelFiles(cache_folder("graphs") / json_digest([self.key, __version__])[:24], recipe, width, 0)
         self.variant = self._choose(precision, device)
-
-    def load(self) -> Engine:
-        return engines.load_engine(self._files, self.variant)
 
     def _choose(self, precision: str, device: str) -> Variant:
         reasons = {}
-        with FileLock(self._files.folder.with_suffix(".lock")):
+        with FileLock(self.files.folder.with_suffix(".lock")):
             for variant in engines.variants(AUTO, precision, device):
                 # INT8 needs calibration, a TensorRT build outlasts most extractions, and torch is slow on a CPU.
                 if variant.precision == "int8" or variant.engine == "trt" or variant == Variant("torch"):
@@ -63,7 +60,7 @@ class FastExtractor:
 
     def _feature_error(self, variant: Variant) -> float:
         """Against PyTorch, on synthetic patches. It is kept, so a run with no new images loads no engine."""
-        folder = self._files.folder
+        folder = self.files.folder
         if not folder.exists():
             logger.info("preparing the extractor")
             with new_folder(folder, EXTRACTOR_FILE) as draft:
@@ -74,6 +71,6 @@ class FastExtractor:
                 write_half_extractor(folder, variant)
             patches = synthetic_patches(self.recipe, 2)
             expected = reference_features(self._extractor, self.recipe, patches)
-            with closing(engines.load_engine(self._files, variant)) as engine:
+            with closing(engines.load_engine(self.files, variant)) as engine:
                 write_json(record, float(np.nan_to_num(relative_error(engine.extract(patches), expected), nan=1)))
         return float(json.loads(record.read_bytes()))

@@ -17,15 +17,16 @@ from milpe_export.graphs import write_half_extractor
 from milpe_export.int8.search import Int8Forms, calibration_patches
 from milpe_export.model import Model
 from milpe_export.verification import FidelityError, Validation, Verifier, faults
-from milpe_runtime import engines
+from milpe_runtime import __version__, engines
 from milpe_runtime.arrays import Floats, Pixels, pad_bags
 from milpe_runtime.bench.timing import time_interleaved
 from milpe_runtime.bundle import Check
 from milpe_runtime.concurrency import usable_cores
 from milpe_runtime.engines.onnx_cpu import cpu_session
-from milpe_runtime.engines.protocol import EXTRACTOR_FILE, Engine, Variant, extractor_file
+from milpe_runtime.engines.protocol import AGGREGATOR_FILE, EXTRACTOR_FILE, Engine, Variant, extractor_file
 from milpe_runtime.errors import EngineError, MilpeError
 from milpe_runtime.names import AUTO, PRECISIONS
+from milpe_runtime.storage import json_digest
 
 logger = logging.getLogger(__name__)
 
@@ -121,7 +122,8 @@ class Trials:
         if not (is_brief or self._verifier.is_complete):
             exact = [check for check in self._checks.values() if check.passed and check.variant.precision == "fp32"]
             with self._open(min(exact, key=lambda check: check.seconds or np.inf).variant) as engine:
-                self._verifier.complete(engine)
+                graphs = [self._files.digest(name) for name in (EXTRACTOR_FILE, AGGREGATOR_FILE)]
+                self._verifier.complete(engine, json_digest([__version__, repr(self._model.recipe), graphs]))
         with self._open(variant) if runs_here else tensorrt.simulated(self._files, variant) as engine:
             error = float(np.nan_to_num(self._verifier.known_answers.feature_error(engine), nan=1))
             seconds = self._seconds(engine) if runs_here else None

@@ -1,5 +1,6 @@
 """Holds every way of running a bundle to the FP32 PyTorch model."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from milpe_runtime.concurrency import map_ahead
 from milpe_runtime.engines.protocol import Engine, Variant
 from milpe_runtime.errors import EngineError, MilpeError
 from milpe_runtime.known_answers import KnownAnswers
+from milpe_runtime.storage import cache_folder, file_digest, write_json
 from milpe_runtime.synthetic import synthetic_bag, synthetic_patches
 
 FP32_TOLERANCE = 1e-4
@@ -78,9 +80,15 @@ class Verifier:
     def is_complete(self) -> bool:
         return len(self._expected) == len(self._validation.paths)
 
-    def complete(self, fp32: Engine) -> None:
-        rest = self._score(fp32, self._validation.paths[len(self._expected) :], "scoring in FP32")
-        self._expected = np.stack([*self._expected, *rest])
+    def complete(self, fp32: Engine, graphs_key: str) -> None:
+        """This is the longest step of an export, so each score is cached for one that is repeated or interrupted."""
+        folder, rest = cache_folder("references") / graphs_key[:24], self._validation.paths[len(self._expected) :]
+        entries = {path: folder / f"{file_digest(path)}.json" for path in rest}
+        missing = [path for path in rest if not (entries[path].exists() and entries[path].stat().st_size)]
+        for path, scores in zip(missing, self._score(fp32, missing, "scoring in FP32"), strict=True):
+            write_json(entries[path], scores.tolist())
+        cached = [json.loads(entries[path].read_bytes()) for path in rest]
+        self._expected = np.array([*self._expected, *cached], np.float32)
 
     def measure(self, engine: Engine, variant: Variant, is_brief: bool) -> Fidelity:
         """A brief check covers only the bags that PyTorch scored."""

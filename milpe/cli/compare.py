@@ -26,7 +26,9 @@ from milpe_runtime.names import AUTO
 @click.option("--seeds", default=1, help="Models to train for each row and fold.")
 @options.findings
 @options.workers
+@options.config
 @options.feature_options
+@options.ray
 @options.training_options
 @options.as_json
 def compare(as_json: bool, **arguments: Any) -> None:

@@ -8,7 +8,9 @@ from milpe.cli import options
 
 @click.command()
 @click.argument("data", type=click.Path())
+@options.config
 @options.feature_options
+@options.ray
 def extract(**arguments: Any) -> None:
     """Fill the feature cache ahead of training.
 

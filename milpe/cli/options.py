@@ -1,13 +1,17 @@
 """Options that several commands share, and the printing of results."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from milpe.settings import FEATURE_PRECISIONS, Settings
 from milpe_runtime.cli import output
+from milpe_runtime.errors import MilpeError
 from milpe_runtime.names import AUTO, ENGINES, INTENSITIES, PRECISIONS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -19,6 +23,7 @@ precision = click.option("--precision", type=click.Choice([AUTO, *PRECISIONS]), 
 device = click.option("--device", default=AUTO, metavar="[auto|cpu|cuda|cuda:N]")
 threads = click.option("--threads", type=int, help="Cores to use.  [default: all]")
 index = click.option("--index", type=click.Path(), help="For a .mat file, its split.  [default: index/index1.mat]")
+ray = click.option("--ray", metavar="ADDRESS", help="Spread the work over this Ray cluster.")
 workers = click.option("--workers", type=int, help="Models to train at once.  [default: one for each core]")
 labels = click.option(
     "--label", "labels", multiple=True, default=Settings.labels, help="A label column; repeat for more."
@@ -32,6 +37,37 @@ def _parse_grid(ctx: click.Context, option: click.Parameter, text: str) -> tuple
     if not (match := re.fullmatch(r"\s*(\d+)\s*[xX×]\s*(\d+)\s*", text)):  # noqa: RUF001
         raise click.BadParameter(f"{text!r} is not rows x columns, such as 6x4")
     return int(match[1]), int(match[2])
+
+
+def _load_config(ctx: click.Context, option: click.Parameter, path: Path | None) -> None:
+    """Saved settings become the defaults, so that what is typed still wins."""
+    if not path:
+        return
+    file = path / "run.json" if path.is_dir() else path
+    try:
+        content = json.loads(file.read_text(encoding="utf-8-sig"))
+        given = content.get("settings", content)
+        saved = {
+            name: value for name, value in asdict(Settings(**given)).items() if name in given and value is not None
+        }
+    except (OSError, ValueError, TypeError, AttributeError, MilpeError) as error:
+        raise click.BadParameter(
+            f"{file}: does not hold a run's settings ({str(error).rpartition('() ')[2]})"
+        ) from None
+    if "grid" in saved:
+        saved["grid"] = "{}x{}".format(*saved["grid"])
+    saved["model_options"] = [f"{name}={json.dumps(value)}" for name, value in saved.get("model_options", {}).items()]
+    ctx.default_map = saved
+
+
+config = click.option(
+    "--config",
+    type=click.Path(exists=True, path_type=Path),
+    callback=_load_config,
+    is_eager=True,
+    expose_value=False,
+    help="Take settings from a run, its run.json, or a JSON file of some of them.",
+)
 
 
 def feature_options(command: Command) -> Command:
@@ -58,6 +94,8 @@ def training_options(command: Command) -> Command:
         click.option("--learning-rate", type=float, help="[default: by the model]"),
         click.option("--position-learning-rate", type=float, help="[default: by the encoding]"),
         click.option("--feature-spread", type=float, help="Scale features to this deviation.  [default: by the model]"),
+        click.option("--anneal/--no-anneal", default=None, help="Lower the rate to 0.  [default: for partial labels]"),
+        click.option("--blank-start/--no-blank-start", default=None, help="Zero the classifier.  [default: if narrow]"),
         click.option("--weight-decay", default=Settings.weight_decay),
         click.option("--trunk", type=int, help="Linear layers before the aggregator.  [default: 0; 2 for mnist-plain]"),
         click.option(

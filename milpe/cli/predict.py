@@ -1,9 +1,11 @@
 import json
 import sys
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import milpe
 import milpe_runtime
 from milpe.cli import options
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 @options.precision
 @options.device
 @options.threads
+@options.ray
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each input, with its attention.")
 def predict(
     bundle: str,
@@ -28,6 +31,7 @@ def predict(
     output: str | None,
     heatmaps: str | None,
     dicom_out: str | None,
+    ray: str | None,
     as_json: bool,
     **choices: Any,
 ) -> None:
@@ -40,8 +44,13 @@ def predict(
     """
     from milpe_export.progress import progress_bar
 
+    opened: Any = (
+        nullcontext(milpe.ClusterPredictor(ray, bundle, **choices))
+        if ray
+        else milpe_runtime.Predictor(bundle, **choices)
+    )
     with (
-        milpe_runtime.Predictor(bundle, **choices) as predictor,
+        opened as predictor,
         progress_bar(f"scoring ({predictor.variant})") as bar,
     ):
         rows_are_shown = sys.stdout.isatty() and (as_json or not output)

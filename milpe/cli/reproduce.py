@@ -28,6 +28,7 @@ def _on_mnist_lists(name: str, summary: str) -> None:
     @click.option("--recipe", type=click.Choice(["paper", "milpe"]), default="paper", help="Whose way of training.")
     @click.option("--batch-size", type=int, help="Lists to a step.  [default: the recipe's]")
     @options.workers
+    @options.ray
     @options.as_json
     def command(as_json: bool, **arguments: Any) -> None:
         report = milpe.reproduce_mnist_list(name, **arguments)
@@ -53,6 +54,7 @@ _on_mnist_lists("relative", "ABMIL on lists in which an eight comes before each 
 @click.option("--recipe", type=click.Choice(["milpe", "paper"]), default="milpe", help="Whose schedule.")
 @click.option("--epochs", type=int, help="[default: the recipe's]")
 @options.workers
+@options.ray
 @options.as_json
 def mipl(as_json: bool, **arguments: Any) -> None:
     """FastMIPL and its comparators, on partial labels.

@@ -37,6 +37,7 @@ def _parse_options(ctx: click.Context, option: click.Parameter, texts: tuple[str
     default=AUTO,
     help="auto: modulated, unless none does better on validation.",
 )
+@options.config
 @options.feature_options
 @options.training_options
 @options.overwrite

@@ -3,20 +3,24 @@
 import io
 import logging
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import asdict
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
+from milpe.cluster import IMAGES_A_CALL, map_on_cluster, threads_here
 from milpe.data.bags import Bags
 from milpe.data.manifest import Manifest
 from milpe.data.tables import refuse
 from milpe_export.extraction import FastExtractor
 from milpe_export.progress import progress
+from milpe_runtime import engines
 from milpe_runtime.arrays import Floats, Mask, Pixels
 from milpe_runtime.batching import Batcher
 from milpe_runtime.concurrency import map_ahead, usable_cores
+from milpe_runtime.engines.protocol import Engine, ModelFiles, Variant
 from milpe_runtime.errors import InputError, naming
 from milpe_runtime.storage import cache_folder, file_digest, json_digest, new_file
 
@@ -26,33 +30,76 @@ _NPY_HEADER = 128
 _MAX_DELAY = 0.05
 
 
-def cached_features(extractor: FastExtractor, data: Manifest) -> Bags:
+def cached_features(extractor: FastExtractor, data: Manifest, ray: str | None = None) -> Bags:
     """Each image's features are one `.npy` file. Its name covers the image's bytes and all that shapes them."""
     folder = cache_folder("features") / json_digest([extractor.key, asdict(extractor.variant)])[:24]
-    paths = data.paths
-    missing: dict[Path, Path] = {}
-    problems: dict[int, InputError] = {}
+    cache, paths = _Cache(folder, extractor.files, extractor.variant), [str(it) for it in data.paths]
+    found = map_on_cluster(ray, cache.look_up, paths, 64) if ray else map_ahead(cache.look_up, paths, usable_cores())
+    entries, missing, problems = [], {}, []
+    for number, path, (entry, is_there, problem) in zip(
+        data.row_numbers, paths, progress(found, "checking", len(paths)), strict=True
+    ):
+        entries.append(entry)
+        if problem:
+            problems.append(f"row {number}: {problem}")
+        elif not is_there:
+            missing[entry] = path
+    refuse(data.source, problems)
 
-    def locate(row: int) -> Path:
-        """Decoding new images now costs little beside extraction, and finds the bad ones before the long work."""
-        entry = folder
-        try:
-            with naming(paths[row]):
-                digest = file_digest(paths[row])
-            entry = folder / digest[:2] / f"{digest}.npy"
-            if not _is_whole(entry, extractor):
-                missing[entry] = paths[row]
-                extractor.recipe.read(paths[row])
-        except InputError as error:
-            problems[data.row_numbers[row]] = error
-        return entry
-
-    entries = list(progress(map_ahead(locate, range(len(paths)), usable_cores()), "checking", len(paths)))
-    refuse(data.source, [f"row {number}: {problems[number]}" for number in sorted(problems)])
     logger.info("features: %d cached, %d to extract (%s)", len(paths) - len(missing), len(missing), extractor.variant)
-    if missing:
-        _extract(extractor, missing)
-    return CachedBags(list(map(str, entries)), (extractor.recipe.instances, extractor.width))
+    if jobs := list(missing.items()):
+        with ExitStack() as stack:
+            if ray:
+                done = map_on_cluster(ray, cache.fill, jobs, IMAGES_A_CALL)
+            else:
+                engine = stack.enter_context(closing(cache.loaded[0]))
+                done = stack.enter_context(closing(map_ahead(cache.fill, jobs, engine.concurrency)))
+            for _ in progress(done, "extracting", len(jobs)):
+                pass
+    return CachedBags(entries, (extractor.recipe.instances, extractor.width))
+
+
+@dataclass
+class _Cache:
+    """The work on one image, here or on a cluster."""
+
+    folder: Path
+    files: ModelFiles
+    variant: Variant
+
+    def look_up(self, image: str) -> tuple[str, bool, str | None]:
+        """Its entry, whether that is there, and its fault. Decoding it now finds a bad one before the long work."""
+        assert self.files.recipe
+        try:
+            with naming(image):
+                digest = file_digest(Path(image))
+            entry = self.folder / digest[:2] / f"{digest}.npy"
+            size = _NPY_HEADER + 4 * self.files.recipe.instances * self.files.feature_width
+            if not (is_there := entry.is_file() and entry.stat().st_size >= size):  # a power cut can leave it short
+                self.files.recipe.read(image)
+        except InputError as error:
+            return "", False, str(error)
+        return str(entry), is_there, None
+
+    @cached_property
+    def loaded(self) -> tuple[Engine, Batcher[Pixels, Floats]]:
+        engine = engines.load_engine(self.files, self.variant, threads_here())
+
+        def run(images: Sequence[Pixels]) -> list[Floats]:
+            return np.split(engine.extract(np.concatenate(images)), len(images))
+
+        return engine, Batcher(run, engine.images_per_batch, engine.lanes, _MAX_DELAY)
+
+    def fill(self, job: tuple[str, str]) -> None:
+        assert self.files.recipe
+        entry, image = map(Path, job)
+        features = self.loaded[1].submit(partial(self.files.recipe.patches, image))
+        if file_digest(image) != entry.stem:
+            raise InputError(f"{image}: changed while features were being extracted; run again")
+        if not np.isfinite(features).all():
+            raise InputError(f"{image}: overflows {self.variant.precision}; pass --precision fp32")
+        with new_file(entry) as draft:
+            np.save(draft, features)
 
 
 class CachedBags(Bags):
@@ -71,29 +118,3 @@ class CachedBags(Bags):
                 if file.readinto(bag) < bag.nbytes:
                     raise InputError(f"{self._sources[row]}: was cut short while in use; run again")
         return batch, np.ones(batch.shape[:2], bool)
-
-
-def _is_whole(entry: Path, extractor: FastExtractor) -> bool:
-    """A power cut can leave a renamed file short."""
-    return entry.is_file() and entry.stat().st_size >= _NPY_HEADER + 4 * extractor.recipe.instances * extractor.width
-
-
-def _extract(extractor: FastExtractor, missing: dict[Path, Path]) -> None:
-    with closing(extractor.load()) as engine:
-
-        def run(images: Sequence[Pixels]) -> list[Floats]:
-            return np.split(engine.extract(np.concatenate(images)), len(images))
-
-        batcher = Batcher(run, engine.images_per_batch, engine.lanes, _MAX_DELAY)
-
-        def extract(entry: Path) -> None:
-            features = batcher.submit(lambda: extractor.recipe.patches(missing[entry]))
-            if file_digest(missing[entry]) != entry.stem:
-                raise InputError(f"{missing[entry]}: changed while features were being extracted; run again")
-            if not np.isfinite(features).all():
-                raise InputError(f"{missing[entry]}: overflows {extractor.variant.precision}; pass --precision fp32")
-            with new_file(entry) as draft:
-                np.save(draft, features)
-
-        for _ in progress(map_ahead(extract, missing, engine.concurrency), "extracting", len(missing)):
-            pass

@@ -1,5 +1,6 @@
 """Where in a bag a finding lies: a table of boxes on the images, or of positive instances."""
 
+import logging
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from milpe_runtime.errors import MilpeError
 from milpe_runtime.images.read import read_image
 from milpe_runtime.images.recipe import Recipe
 from milpe_runtime.storage import PathLike
+
+logger = logging.getLogger(__name__)
 
 Findings = dict[str, dict[str, Mask]]
 """By label and by the bag's name in the manifest, which instances are positive."""
@@ -27,11 +30,12 @@ def read_findings(path: PathLike, data: Manifest, recipe: Recipe | None, sizes: 
     if (named := table.column("finding", "label")) is None and len(labels) > 1:
         raise MilpeError(f"{path}: needs a 'finding' column, as there are several labels")
     found: Findings = defaultdict(dict)
-    problems = []
+    problems, passed_over = [], 0
     records = zip(table.row_numbers, named or [*labels] * len(table.rows), table.records("path", *columns), strict=True)
     for number, label, (name, *cells) in records:
         row = rows.get((file := table.path.parent / name.replace("\\", "/")).resolve())
         if row is None or fold(label) not in labels:
+            passed_over += 1
             continue
         try:
             values = [float(cell.replace(",", ".")) for cell in cells]
@@ -47,6 +51,8 @@ def read_findings(path: PathLike, data: Manifest, recipe: Recipe | None, sizes: 
         table.path,
         problems if found or problems else [f"no row is about {', '.join(labels)} in a file of {data.source}"],
     )
+    if passed_over:
+        logger.warning("%s: %d rows are about other files or labels, and are passed over", path, passed_over)
     return found
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
@@ -31,7 +32,9 @@ class Task:
 
 
 def canonical(cell: str) -> str:
-    """`fold`, with a whole number as plain digits: spreadsheets turn 1 into 1.0 or 1,0, and 007 into 7."""
+    """`fold`, with a whole number as digits: spreadsheets turn 1 into 1.0 or 1,0, 007 into 7 and 100 into 1E+02."""
+    if re.fullmatch(r"\d(\.\d{1,20})?[eE]\+?\d\d?", cell):
+        cell = f"{Decimal(cell):f}"
     number = re.fullmatch(r"\+?(-?)0*(\d+)([.,]0{1,2}|\.0+)?", cell)
     return number[1] + number[2] if number else fold(cell)
 

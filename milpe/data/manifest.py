@@ -12,19 +12,15 @@ from numpy.typing import NDArray
 
 from milpe.data.candidates import has_candidates, read_candidates
 from milpe.data.labels import Task, canonical, infer_task, read_targets
-from milpe.data.splits import SHARES, SPLITS, assign_splits
-from milpe.data.tables import Table, fold, read_table, refuse
+from milpe.data.sources import PATIENT_COLUMNS, read_bag_table
+from milpe.data.splits import SHARES, SPLIT_NAMES, SPLITS, assign_splits
+from milpe.data.tables import Table, fold, refuse
 from milpe_runtime.arrays import Floats
-from milpe_runtime.errors import MilpeError
-from milpe_runtime.feature_files import is_feature_file
+from milpe_runtime.errors import InputError
+from milpe_runtime.feature_files import is_feature_file, read_features
 from milpe_runtime.storage import PathLike, json_digest
 
 logger = logging.getLogger(__name__)
-
-# A patient column that went unnoticed would let patients leak between splits, so its usual other names count too.
-_PATIENT_COLUMNS = ("patient", "patient id", "subject id")
-_SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
-_SPLIT_NAMES |= dict.fromkeys(("valid", "validate", "validation", "dev"), "val")
 
 
 @dataclass(frozen=True)
@@ -101,6 +97,18 @@ class Manifest:
         tests = (["test" if name == str(fold) else "train" for name in names] for fold in range(count))
         return [replace(self, splits=splits).with_splits() for splits in tests]
 
+    def training_problems(self, table_is_sound: bool) -> list[str]:
+        """Sound tables' feature files are checked as they are loaded. Others' are checked now, for one full report."""
+        dealt = self.with_splits()
+        problems = dealt.one_class_problems("train") + dealt.one_class_problems("val")
+        for number, path in zip(self.row_numbers, self.paths, strict=True) if problems or not table_is_sound else ():
+            try:
+                if is_feature_file(path) and os.path.isfile(path):  # noqa: PTH113
+                    read_features(path)
+            except InputError as error:
+                problems.append(f"row {number}: {error}")
+        return problems
+
     def one_class_problems(self, split: str) -> list[str]:
         targets = self.given[self.rows_in(split)]
         if not len(targets):
@@ -114,21 +122,20 @@ class Manifest:
         ]
 
 
-def read_manifest(path: PathLike, labels: Sequence[str] | Task, index: PathLike | None = None) -> Manifest:
-    """Read and check a table, given its label columns or a trained model's task. Rows with no known label go.
+def read_manifest(
+    path: PathLike,
+    labels: Sequence[str] | Task,
+    index: PathLike | None = None,
+    for_training: bool = False,
+) -> Manifest:
+    """Read DATA, given its label columns or a trained model's task. Rows with no known label go.
 
-    `path` may be a MIPL `.mat` file, and `index` then names its split.
+    `index` names a `.mat` file's split. With `for_training`, whatever would stop that is reported with the rest.
     """
-    if Path(path).suffix.lower() == ".mat":
-        from milpe.data.mipl_files import as_manifest  # SciPy is slow to import
-
-        path = as_manifest(Path(path), Path(index) if index else None)
-    elif index:
-        raise MilpeError(f"{path}: takes its splits from a split column; --index is for .mat files")
-    table = read_table(Path(path), "path")
+    columns = labels.columns if isinstance(labels, Task) else labels
+    table = read_bag_table(Path(path), columns, Path(index) if index else None)
     problems: list[str] = []
     names = _read_names(table, problems)
-    columns = labels.columns if isinstance(labels, Task) else labels
     if has_candidates(table, columns):
         task, targets, candidates = read_candidates(table, labels, problems)
     else:
@@ -138,6 +145,8 @@ def read_manifest(path: PathLike, labels: Sequence[str] | Task, index: PathLike 
     splits = _read_splits(table, patients, problems)
     data = Manifest(table.path, task, table.row_numbers, names, patients, splits, targets, candidates)
     labelled = np.flatnonzero(~np.isnan(data.given).all(1))
+    if for_training and len(labelled):
+        problems += data.select(labelled).training_problems(table_is_sound=not problems)
     refuse(table.path, problems if len(labelled) or problems else [f"no row has a label in {', '.join(task.columns)}"])
     if len(labelled) < len(names):
         logger.info("%s: %d rows have no certain label and are left out", path, len(names) - len(labelled))
@@ -146,7 +155,7 @@ def read_manifest(path: PathLike, labels: Sequence[str] | Task, index: PathLike 
 
 def read_unlabelled(path: PathLike) -> Manifest:
     """Only a table's files."""
-    table = read_table(Path(path), "path")
+    table = read_bag_table(Path(path), ["label"])
     problems: list[str] = []
     names = _read_names(table, problems)
     refuse(table.path, problems)
@@ -174,7 +183,7 @@ def _read_names(table: Table, problems: list[str]) -> list[str]:
 
 
 def _read_patients(table: Table, problems: list[str]) -> list[str] | None:
-    cells = table.column(*_PATIENT_COLUMNS)
+    cells = table.column(*PATIENT_COLUMNS)
     if cells is None:
         logger.info("%s: has no patient column, so each row counts as a patient of its own", table.path)
         return None
@@ -187,7 +196,7 @@ def _read_splits(table: Table, patients: list[str], problems: list[str]) -> list
     cells = table.column("split")
     if not cells or not any(cells):
         return None
-    splits = [_SPLIT_NAMES.get(fold(cell), "") for cell in cells]
+    splits = [SPLIT_NAMES.get(fold(cell), "") for cell in cells]
     first_seen: dict[str, tuple[int, str]] = {}
     for number, patient, split, cell in zip(table.row_numbers, patients, splits, cells, strict=True):
         if not split:

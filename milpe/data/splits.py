@@ -9,6 +9,8 @@ from milpe_runtime.arrays import Floats
 from milpe_runtime.storage import json_digest
 
 SPLITS = ("train", "val", "test")
+SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
+SPLIT_NAMES |= dict.fromkeys(("valid", "validate", "validation", "dev"), "val")
 SHARES = {"train": 0.7, "val": 0.15, "test": 0.15}
 
 

@@ -8,7 +8,8 @@ import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from milpe_runtime.errors import MilpeError
@@ -38,6 +39,10 @@ class Table:
                 return [row[matches[0]].strip() if matches[0] < len(row) else "" for row in self.rows]
         return None
 
+    @staticmethod
+    def is_among(title: str, names: Iterable[str]) -> bool:
+        return _key(title) in map(_key, names)
+
     def records(self, *names: str) -> Iterator[tuple[str, ...]]:
         """Each row's cells under `names`, which the table must have."""
         columns = [self.column(name) for name in names]
@@ -46,21 +51,38 @@ class Table:
         return zip(*filter(None, columns), strict=True)
 
 
-def read_table(path: Path, key_column: str) -> Table:
-    """The header is the first row with `key_column` in it. Titles above it and empty rows are passed over."""
+def read_table(path: Path, *key_columns: str, unnamed: Sequence[str] = ()) -> Table:
+    """The header is the first row with one of `key_columns` in it. Titles above it and empty rows are passed over.
+
+    With `unnamed`, a table of bare numbers is taken too, and those are the names of its first columns.
+    """
     if not path.is_file():
         raise MilpeError(f"{path}: {'is a folder, not a table' if path.is_dir() else 'no such file'}")
     if path.stat().st_size > MAX_BYTES:
         raise MilpeError(f"{path}: is over the limit of {MAX_BYTES:,} bytes for a table")
+    readings = _sheets if path.suffix.lower() in (".xlsx", ".xlsm") else _csv_readings
     try:
-        for reading in _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _csv_readings(path):
+        for reading in readings(path):
             numbered = enumerate(reading, start=1)
             for _, row in islice(numbered, _HEADER_WITHIN):
-                if _key(key_column) in map(_key, row):
+                if set(map(_key, key_columns)) & set(map(_key, row)):
                     return _table(path, [title.strip() for title in row], numbered)
+        for reading in readings(path) if unnamed else ():
+            numbered = enumerate(reading, start=1)
+            for number, row in islice(numbered, _HEADER_WITHIN):
+                cells = list(takewhile(str.strip, row))
+                if len(cells) > len(unnamed) and all(map(is_number, cells)):
+                    header = [*unnamed, *(f"column {it}" for it in range(len(unnamed) + 1, len(cells) + 1))]
+                    return _table(path, header, chain([(number, row)], numbered))
+                if len(cells) > len(unnamed):  # a header with other names, or a row that is not numbers
+                    break
     except csv.Error as error:
         raise MilpeError(f"{path}: not readable as CSV ({error}); look for an unclosed quotation mark") from None
-    raise MilpeError(f"{path}: has no {key_column!r} column in its first {_HEADER_WITHIN} rows")
+    raise MilpeError(f"{path}: has no {key_columns[0]!r} column in its first {_HEADER_WITHIN} rows")
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*", cell))
 
 
 def refuse(path: Path, problems: Sequence[str]) -> None:
@@ -77,6 +99,7 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+@lru_cache(2**14)  # a wide table looks each title up many times
 def _key(title: str) -> str:
     return re.sub(r"[\s_\-]", "", fold(title))
 

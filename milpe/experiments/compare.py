@@ -40,6 +40,7 @@ def compare(
     seeds: int = 1,
     findings: PathLike | None = None,
     workers: int | None = None,
+    ray: str | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Train each model with no encoding and with each of `positions`. `options` are the fields of `Settings`.
@@ -58,7 +59,7 @@ def compare(
     arms = {it: replace(shared, model=it[0], position=it[1]) for it in product(models, ["none", *positions])}
     if output:
         Path(output).mkdir(parents=True, exist_ok=True)
-    prepared = _prepare(deals[0], arms)
+    prepared = _prepare(deals[0], arms, ray)
     first = next(iter(prepared.values()))
     located = read_findings(findings, manifest, first.recipe, first.bags.sizes) if findings else {}
 
@@ -70,7 +71,9 @@ def compare(
     scores = {arm: np.zeros((seeds, *manifest.targets.shape), np.float32) for arm in arms}
     attention: dict[Arm, list[dict[str, Floats]]] = {arm: [{} for _ in range(seeds)] for arm in arms}
     heads = {}
-    for index, (results, settings, width) in progress(run_jobs(_train, jobs, workers), "training", len(jobs), "model"):
+    for index, (results, settings, width) in progress(
+        run_jobs(_train, jobs, workers, ray), "training", len(jobs), "model"
+    ):
         arm, seed, fold = keys[index]
         for row, (probabilities, bag_attention) in zip(deals[fold].rows_in("test"), results, strict=True):
             scores[arm][seed, row] = probabilities
@@ -99,11 +102,11 @@ def compare(
     return report
 
 
-def _prepare(data: Manifest, arms: dict[Arm, Settings]) -> dict[Arm, Prepared]:
+def _prepare(data: Manifest, arms: dict[Arm, Settings], ray: str | None) -> dict[Arm, Prepared]:
     """Once for images. Ready features are read with their coordinates for the arms that use them."""
     kinds = {arm: not data.has_images and reads_places(settings) for arm, settings in arms.items()}
     ready = {
-        kind: prepare(data, settings, new_extractor(settings) if data.has_images else None)
+        kind: prepare(data, settings, new_extractor(settings) if data.has_images else None, ray)
         for kind, settings in {kinds[arm]: settings for arm, settings in arms.items()}.items()
     }
     return {arm: ready[kind] for arm, kind in kinds.items()}

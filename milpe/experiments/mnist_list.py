@@ -70,6 +70,7 @@ def reproduce_mnist_list(
     recipe: str = "paper",
     batch_size: int | None = None,
     workers: int | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Run whatever `output` does not yet hold, and write the report there. The `recipe` is "paper" or "milpe"."""
     require_choice("experiment", experiment, _EXPERIMENTS)
@@ -95,7 +96,7 @@ def reproduce_mnist_list(
         for level in levels
     ]
     runs = {cell: [replace(_equivalent(cell), seed=seed) for seed in range(count)] for cell in cells}
-    outcomes = run_trials(_run, (it for own in runs.values() for it in own), Path(output), digest, workers)
+    outcomes = run_trials(_run, (it for own in runs.values() for it in own), Path(output), digest, workers, ray)
     rows = [_row(cell, [outcomes[it] for it in own]) for cell, own in runs.items()]
     report = {"experiment": experiment, "recipe": recipe, "batch_size": batch_size, "seeds": count, "rows": rows}
     write_mnist_list_report(Path(output), report)

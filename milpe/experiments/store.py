@@ -16,7 +16,12 @@ Outcome = dict[str, Any]
 
 
 def run_trials(
-    work: Callable[[Trial], Outcome], trials: Iterable[Trial], folder: Path, data_digest: str, workers: int | None
+    work: Callable[[Trial], Outcome],
+    trials: Iterable[Trial],
+    folder: Path,
+    data_digest: str,
+    workers: int | None,
+    ray: str | None,
 ) -> dict[Trial, Outcome]:
     """A trial is a dataclass. Its `data` is a path, for which `data_digest` stands in the file's name."""
 
@@ -25,6 +30,6 @@ def run_trials(
 
     files = {trial: folder / "runs" / f"{json_digest(describe(trial))[:20]}.json" for trial in trials}
     missing = [trial for trial, file in files.items() if not file.exists()]
-    for index, outcome in progress(run_jobs(work, missing, workers), "training", len(missing), "model"):
+    for index, outcome in progress(run_jobs(work, missing, workers, ray), "training", len(missing), "model"):
         write_json(files[missing[index]], {"trial": describe(missing[index]), "outcome": outcome})
     return {trial: json.loads(file.read_bytes())["outcome"] for trial, file in files.items()}

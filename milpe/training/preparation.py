@@ -33,10 +33,10 @@ class Prepared:
     """The engine and precision that extracted them."""
 
 
-def prepare(data: Manifest, settings: Settings, extractor: PixelModel | None) -> Prepared:
+def prepare(data: Manifest, settings: Settings, extractor: PixelModel | None, ray: str | None = None) -> Prepared:
     """For training. Coordinates are read where the files have them and the model can use them."""
     if extractor:
-        return prepare_images(data, settings, extractor)
+        return prepare_images(data, settings, extractor, ray)
     form = BagFormat()
     with suppress(InputError):  # reported below, with the other bad rows
         form = BagFormat(has_coordinates=reads_places(settings) and holds_coordinates(data.paths[0]))
@@ -46,12 +46,12 @@ def prepare(data: Manifest, settings: Settings, extractor: PixelModel | None) ->
     )
 
 
-def prepare_images(data: Manifest, settings: Settings, extractor: PixelModel) -> Prepared:
+def prepare_images(data: Manifest, settings: Settings, extractor: PixelModel, ray: str | None = None) -> Prepared:
     recipe = recipe_for(settings)
     if settings.end_to_end:
         return Prepared(data, Bags.checked(data, recipe.patches), recipe)
     fast = FastExtractor(extractor, recipe, feature_width(extractor, recipe), settings.precision, settings.device)
-    return Prepared(data, cached_features(fast, data), recipe, features_from=str(fast.variant))
+    return Prepared(data, cached_features(fast, data, ray), recipe, features_from=str(fast.variant))
 
 
 def new_extractor(settings: Settings) -> PixelModel:

@@ -6,7 +6,6 @@ from typing import Any
 
 from milpe.data.manifest import read_manifest, read_unlabelled
 from milpe.data.splits import SPLITS
-from milpe.data.tables import refuse
 from milpe.models.flat_images import SIDE
 from milpe.models.head import build_aggregator
 from milpe.reports.evaluation import write_evaluation_report
@@ -27,8 +26,7 @@ def train(data: PathLike, output: PathLike, *, overwrite: bool = False, **option
     training_device(settings.device)
     largest = build_aggregator(settings.model, 8, 2, settings.model_options).max_instances
     require_free(Path(output), RUN_FORMAT.file, overwrite)
-    manifest = read_manifest(data, settings.labels, settings.index).with_splits()
-    refuse(manifest.source, manifest.one_class_problems("train") + manifest.one_class_problems("val"))
+    manifest = read_manifest(data, settings.labels, settings.index, for_training=True).with_splits()
 
     if Path(data).suffix.lower() == ".mat" and read_features(manifest.paths[0]).shape[1] == SIDE**2:
         settings = replace(settings, extractor=FLAT_IMAGES)
@@ -55,11 +53,11 @@ def train(data: PathLike, output: PathLike, *, overwrite: bool = False, **option
     return Run.open(output)
 
 
-def extract(data: PathLike, **options: Any) -> int:
+def extract(data: PathLike, *, ray: str | None = None, **options: Any) -> int:
     """Fill the feature cache for every image of a manifest, labelled or not, and return their number."""
     manifest = read_unlabelled(data)
     settings = with_feature_defaults(Settings(**options), manifest)
     if not manifest.has_images or settings.end_to_end:
         raise MilpeError(f"{data}: there is nothing to extract, as that needs images and a frozen extractor")
-    prepare_images(manifest, settings, new_extractor(settings))
+    prepare_images(manifest, settings, new_extractor(settings), ray)
     return len(manifest)

@@ -2,7 +2,7 @@
 
 import queue
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Generic, TypeVar
@@ -18,7 +18,7 @@ def usable_cores() -> int:
     return cv2.getNumberOfCPUs()
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Generator[Result, None, None]:
     """Like `map`, on `workers` threads and in order, never far ahead of the consumer, so that memory stays flat."""
     pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -100,14 +101,14 @@ class Predictor:
         """Score in order and in constant memory, decoding ahead. A bad input yields a prediction with `error` set."""
         if isinstance(sources, str | bytes | os.PathLike):
             raise MilpeError("predict_many takes several inputs; pass a list, or call predict")
+        return map_ahead(partial(self.attempt, heatmap=heatmap), sources, self.engine.concurrency)
 
-        def attempt(source: ImageSource) -> Prediction:
-            try:
-                return self.predict(source, heatmap=heatmap)
-            except InputError as error:
-                return Prediction(source_name(source), error=str(error))
-
-        return map_ahead(attempt, sources, self.engine.concurrency)
+    def attempt(self, source: ImageSource, *, heatmap: bool = False) -> Prediction:
+        """`predict`, with a bad input's error in the result."""
+        try:
+            return self.predict(source, heatmap=heatmap)
+        except InputError as error:
+            return Prediction(source_name(source), error=str(error))
 
     def close(self) -> None:
         """Wait for the calls under way, then free the engine."""

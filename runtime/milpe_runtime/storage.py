@@ -4,9 +4,10 @@ import hashlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -49,6 +50,8 @@ def new_file(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        raise _naming(error, path) from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -68,7 +71,9 @@ def new_folder(folder: Path, marker: str, overwrite: bool = False) -> Iterator[P
     """Yield an empty draft folder that takes the place of `folder` only if the block succeeds."""
     require_free(folder, marker, overwrite)
     target = folder.resolve()
-    draft, previous = _draft_beside(target), _draft_beside(target)
+    draft = _draft_beside(target)
+    previous = target.with_name(f"{target.name}.replaced-{uuid.uuid4().hex[:6]}")  # in sight, should a kill leave it
+    _sweep_drafts(target.parent)
     draft.mkdir()
     try:
         yield draft
@@ -77,10 +82,25 @@ def new_folder(folder: Path, marker: str, overwrite: bool = False) -> Iterator[P
             target.rename(previous)
         draft.rename(target)
         shutil.rmtree(previous, ignore_errors=True)
+    except OSError as error:
+        raise _naming(error, folder) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _naming(error: OSError, destination: Path) -> OSError:
+    """A full disk's error names no file."""
+    return OSError(error.errno, error.strerror or str(error), error.filename or str(destination))
 
 
 def _draft_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".draft-{uuid.uuid4().hex[:12]}{path.suffix}")
+
+
+def _sweep_drafts(parent: Path) -> None:
+    """A killed process leaves its draft behind. One untouched for a day is no longer anyone's."""
+    for draft in parent.glob(".draft-" + "[0-9a-f]" * 12 + "*"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > 24 * 3600:
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()

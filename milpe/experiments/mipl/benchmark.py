@@ -61,6 +61,7 @@ def reproduce_mipl(
     recipe: str = "milpe",
     epochs: int | None = None,
     workers: int | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """`benchmarks` are published `.mat` files. The next three are the sources of reconstructions."""
     methods = list(METHODS) if "all" in methods else methods
@@ -83,7 +84,7 @@ def reproduce_mipl(
         runs = {cell: [replace(cell, split=split) for split in range(splits)] for cell in cells}
         files = sorted(path.glob("*.gz")) if path.is_dir() else [path, *index_files(path)]
         digest = json_digest(list(map(file_digest, files)))
-        outcomes = run_trials(_run, (it for own in runs.values() for it in own), Path(output), digest, workers)
+        outcomes = run_trials(_run, (it for own in runs.values() for it in own), Path(output), digest, workers, ray)
         rows += [_row(cell, [outcomes[it] for it in own]) for cell, own in runs.items()]
     write_mipl_report(Path(output), report := {"recipe": recipe, "splits": splits, "rows": rows})
     return report
