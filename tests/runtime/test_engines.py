@@ -17,6 +17,7 @@ from milpe_runtime.arrays import pad_bags, relative_error
 from milpe_runtime.engines import needs
 from milpe_runtime.engines.protocol import ModelFiles, Variant
 from milpe_runtime.engines.pytorch.graph_file import load_graph
+from milpe_runtime.feature_files import BagFormat
 from milpe_runtime.synthetic import synthetic_bag, synthetic_patches
 from planted import IMAGE_OPTIONS, random_extractor, random_head
 
@@ -63,10 +64,12 @@ def test_an_image_gets_pytorchs_answer_whatever_its_batch_or_thread(small_model,
 def test_every_aggregator_runs_at_untraced_sizes(exported_head, variant, model):
     skip_unless_available(variant)
     head, folder = exported_head(model, "sinusoidal")
-    with closing(engines.load_engine(ModelFiles(folder, None, 24, 3), variant)) as engine:
+    aggregator = head.head.aggregator
+    files = ModelFiles(folder, None, 24, 3, {}, BagFormat(largest=aggregator.max_instances), aggregator.has_posterior)
+    with closing(engines.load_engine(files, variant)) as engine:
         for sizes in ([1], [24], [24], [24], [5, 70], [1100]):
             bags = pad_bags([synthetic_bag(size, 24, size) for size in sizes])
-            for found, expected in zip(engine.aggregate(*bags), head(*map(torch.from_numpy, bags)), strict=True):
+            for found, expected in zip(engine.aggregate(*bags).arrays, head(*map(torch.from_numpy, bags)), strict=True):
                 assert found == pytest.approx(expected.numpy(), abs=1e-4)
 
 
