@@ -4,11 +4,13 @@ import csv
 
 import cv2
 import numpy as np
+import timm
 import torch
 
 from milpe.models.extractors import build_extractor
 from milpe.models.head import Calibrated, Head
 from milpe.models.layout import Layout
+from milpe_export import PixelModel
 
 GRID = Layout(6, 4)
 IMAGE_OPTIONS = {"labels": "stripes", "extractor": "test_resnet", "weights": "random", "grid": (3, 2), "patch": 32}
@@ -64,7 +66,11 @@ def random_head(model, position, width=24, outputs=3, trunk=0, layout=GRID, **op
 def random_extractor(name, recipe):
     """With batch norms that do something, as a trained network's do."""
     torch.manual_seed(0)
-    extractor = build_extractor(name, recipe).requires_grad_(False)
+    if name == "small densenet":
+        extractor = PixelModel(timm.models.DenseNet(block_config=(3, 3), num_classes=0), [120] * 3, [60] * 3).eval()
+    else:
+        extractor = build_extractor(name, recipe)
+    extractor.requires_grad_(False)
     for module in extractor.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.weight.uniform_(0.5, 1.5)

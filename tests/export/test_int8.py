@@ -36,7 +36,7 @@ def test_rounding_by_covariance_beats_rounding_to_the_nearest():
 
 
 def test_splitting_the_stem_keeps_the_function_beyond_what_it_has_seen(exported_extractor, tmp_path):
-    extractor, recipe, folder = exported_extractor("densenet121")
+    extractor, recipe, folder = exported_extractor("small densenet")
     graph = split_stem(Graph(onnx.load(folder / "extractor.onnx")), synthetic_patches(recipe, 4))
     assert len(next(iter(graph.layers.values())).weight) == 64 + CHANNELS
     onnx.save(graph.model, tmp_path / "split.onnx")
@@ -46,7 +46,7 @@ def test_splitting_the_stem_keeps_the_function_beyond_what_it_has_seen(exported_
 
 
 @needs_vnni
-@pytest.mark.parametrize("name", ["densenet121", "test_resnet", "test_efficientnet", "test_vit", "mnist"])
+@pytest.mark.parametrize("name", ["small densenet", "test_resnet", "test_efficientnet", "test_vit", "mnist"])
 def test_int8_keeps_the_features_of_patches_that_it_has_not_seen(exported_extractor, name):
     extractor, recipe, folder = exported_extractor(name)
     seen, unseen = np.split(synthetic_patches(recipe, 80), [72])
@@ -57,7 +57,9 @@ def test_int8_keeps_the_features_of_patches_that_it_has_not_seen(exported_extrac
 
     attempts = Int8Forms(folder / "extractor.onnx", seen).attempts(folder / extractor_file(INT8), False, extract)
     assert next(attempts) == 1
-    assert 1e-5 < relative_error(extract(unseen), expected) < 0.03
+    assert 1e-5 < (whole := relative_error(extract(unseen), expected)) < 0.03
+    if name == "small densenet":  # its streams can be left in FP32 as well as its layers
+        assert min(relative_error(extract(unseen), expected) for _ in attempts) < 0.7 * whole
 
 
 @needs_vnni

@@ -46,6 +46,10 @@ class Norm:
     shift: Floats
     pieces: tuple[str, ...]
 
+    @property
+    def stream(self) -> str:
+        return f"the stream from {self.pieces[0]}"
+
 
 def attributes(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}

@@ -82,10 +82,8 @@ class Int8Forms:
         starts = dict(zip(work, accumulate(work.values(), initial=0), strict=False))
         runs = groupby(work, lambda name: int(_GROUPS * (starts[name] / sum(work.values())) ** 0.5))
         parts = {(part := frozenset(names)): float(sum(work[name] for name in part)) for _, names in runs}
-        norms = {} if symmetric else {name: self._graph.norm_before(it) for name, it in self._graph.layers.items()}
-        for first, pieces in (
-            {} if symmetric else {it.pieces[0]: it.pieces for it in self._graph.norms.values()}
-        ).items():
-            readers = [name for name, norm in norms.items() if norm and norm.pieces[0] == first]
-            parts[frozenset(pieces)] = _STREAM_COST * sum(work[name] for name in readers) or 1
+        for name, layer in self._graph.layers.items():
+            if not symmetric and (norm := self._graph.norm_before(layer)):
+                stream = frozenset([norm.stream])
+                parts[stream] = parts.get(stream, 0) + _STREAM_COST * work[name]
         return parts

@@ -36,9 +36,10 @@ class Quantiser:
             self._weights[name] = rounded._replace(shift=rounded.shift - drift)
 
     def write(self, in_float: Collection[str] = (), shift: Floats | None = None) -> onnx.ModelProto:
-        """`in_float` names the layers, and the pieces of whole streams, to leave alone. The features gain `shift`."""
+        """`in_float` names the layers and the streams to leave alone. The features gain `shift`."""
         graph, writer = self.graph, _Writer(self.graph)
-        streams = {piece: levels for piece, levels in self._streams.items() if piece not in in_float}
+        left = {piece for norm in graph.norms.values() if norm.stream in in_float for piece in norm.pieces}
+        streams = {piece: levels for piece, levels in self._streams.items() if piece not in left}
         shifted = None if shift is None else graph.model.graph.output[0].name
         # Rounding commutes with a maximum, so it goes before a pool, which then has a quarter of the bytes to read.
         stored = {self._before_pool(piece): levels for piece, levels in streams.items()}
