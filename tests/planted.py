@@ -22,9 +22,9 @@ def write_table(path, rows, **dialect):
     return path
 
 
-def write_images(folder, count=120):
+def write_images(folder, count=120, seed=0):
     """Every image has one striped patch of six. It is positive if that is the bottom right one."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     (folder / "images").mkdir()
     rows = [["path", "patient", "stripes"]]
     for index in range(count):

@@ -108,7 +108,7 @@ def write_mat(folder, count, width):
 
 
 def test_a_mat_file_of_images_trains_exports_and_evaluates(tmp_path):
-    data = write_mat(tmp_path, 160, 784)
+    data = write_mat(tmp_path, 400, 784)
     run = milpe.train(data, tmp_path / "run", model="fastmipl", position="none", epochs=8, augment=False)
     assert (run.settings.extractor, run.metrics["test"]["bags"]) == ("flat-28", 40)
     bundle = milpe.export(run, tmp_path / "bundle", engine="onnx")

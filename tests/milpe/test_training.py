@@ -33,9 +33,10 @@ def extracted(caplog, monkeypatch):
 
 def test_positions_solve_a_task_that_needs_them(run, manifest, tmp_path, extracted):
     plain = milpe.train(manifest, tmp_path / "plain", position="none", **IMAGE_OPTIONS)
-    assert run.metrics["test"]["auroc"] > 0.95
-    assert plain.metrics["test"]["auroc"] < 0.8
     assert extracted() == 0
+    fresh = write_images(tmp_path, count=200, seed=1)  # the test split is too small to show chance
+    placed, unplaced = (milpe.evaluate(it.folder, fresh)["splits"]["all"]["auroc"] for it in (run, plain))
+    assert placed > 0.95 > 0.65 > unplaced
 
 
 def test_the_seed_decides_the_model_whether_or_not_the_cache_is_warm(run, manifest, tmp_path):

@@ -103,7 +103,7 @@ def test_results_reach_a_destination_that_was_down(bundle, tmp_path):
     with Host(bundle.folder, tmp_path / "pacs", forward_to=f"MAIN@127.0.0.1:{port}") as host:
         assert host.start().send(saved(radiograph(), tmp_path / "chest.dcm"))
         wait_for(lambda: any(job["State"] == "Failure" for job in host.get("/jobs?expand")))
-        assert host.health()["metrics"]["to_forward"] == 2
+        wait_for(lambda: host.health()["metrics"]["to_forward"] == 2)
         with subprocess.Popen([DCMTK / "storescp", "-od", received, str(port)]) as destination:
             try:
                 wait_for(lambda: host.health()["metrics"]["to_forward"] == 0)
