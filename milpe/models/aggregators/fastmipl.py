@@ -9,27 +9,36 @@ from torch import Tensor, nn
 from milpe.models.aggregators import Aggregator, PooledWithDraws, Supervision, masked_softmax
 
 _FIXED_DRAWS = 16
-_FIRST_SPREAD = 0.3
+_FIRST_SIZE, _FIRST_SPREAD = 0.3, 0.04  # large random scores are quickest to cancel by going constant for good
 _FEWEST_BAGS = 4  # for a batch's own statistics
 
 
 class FastMIPL(Aggregator):
     """Unlike its authors' code, it standardises scores by stored statistics, keeps its intercept at prediction, and
-    is trained on a true evidence lower bound. So a bag's probabilities are its own, and can be calibrated."""
+    is trained on a tempered evidence lower bound. So a bag's probabilities are its own, and can be calibrated."""
 
     has_posterior = True
     noise: Tensor
 
     def __init__(
-        self, width: int, outputs: int, hidden: int = 256, embedding: int = 128, draws: int = 8, dropout: float = 0.25
+        self,
+        width: int,
+        outputs: int,
+        hidden: int = 256,
+        embedding: int = 128,
+        draws: int = 8,
+        dropout: float = 0.25,
+        prior_weight: float = 0.01,
     ) -> None:
         super().__init__()
-        self.draws = draws
+        self.draws, self.prior_weight = draws, prior_weight
         self.embed = nn.Sequential(
             nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, embedding), nn.ReLU()
         )
         # For each class, the weights of its attention and then of its score.
-        self.mean = nn.Parameter(torch.cat([torch.zeros(outputs, embedding), 2 * torch.randn(outputs, embedding)], 1))
+        self.mean = nn.Parameter(
+            torch.cat([torch.zeros(outputs, embedding), _FIRST_SIZE * torch.randn(outputs, embedding)], 1)
+        )
         self.log_spread = nn.Parameter(torch.full((outputs, 2 * embedding), _FIRST_SPREAD).log())
         self.correlation = nn.Parameter(torch.zeros(outputs, 2 * embedding, 2 * embedding))
         self.standardise = nn.BatchNorm1d(outputs, affine=False)
@@ -44,7 +53,7 @@ class FastMIPL(Aggregator):
     def loss(self, features: Tensor, mask: Tensor, labels: Supervision) -> tuple[Tensor, Tensor]:
         logits, _ = self._score(features, mask, torch.randn(self.draws, *self.mean.shape, device=mask.device))
         expected = labels.criterion(logits[:, 1:].flatten(0, 1), labels.targets.repeat_interleave(self.draws, 0))
-        return expected + self.divergence() / labels.population, logits[:, 0]
+        return expected + self.prior_weight * self.divergence() / labels.population, logits[:, 0]
 
     def factor(self) -> Tensor:
         """Each class's covariance is L·Lᵀ. L is triangular, so that its determinant needs no solve."""
