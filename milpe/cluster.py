@@ -33,9 +33,8 @@ def map_on_cluster(
     gpus, cores = int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
     threads = max(min(cores // gpus, _CORES_A_GPU), 1) if gpus else 1
     worker = ray.remote(num_cpus=threads, num_gpus=min(gpus, 1), max_restarts=-1, max_task_retries=_RETRIES)(_Worker)
-    shared = ray.put(function)
     workers = [
-        worker.remote(shared, threads, Path.cwd()) for _ in range(min(gpus or cores or 1, -(-len(items) // chunk)))
+        worker.remote(function, threads, Path.cwd()) for _ in range(min(gpus or cores or 1, -(-len(items) // chunk)))
     ]
     pool, chunks = ray.util.ActorPool(workers), (items[start : start + chunk] for start in range(0, len(items), chunk))
     submit = partial(pool.submit, lambda actor, some: actor.run.remote(some))
