@@ -79,7 +79,7 @@ def _connect(address: str) -> Any:
     try:
         import ray
     except ImportError:
-        raise MilpeError('--ray needs Ray; run: pip install "milpe[ray]"') from None
+        raise MilpeError("--ray needs Ray; run: pip install ray") from None
     if not ray.is_initialized():
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
