@@ -38,7 +38,7 @@ def with_training_defaults(settings: Settings, data: Manifest, width: int) -> Se
         spread, rate, position_rate = 0.3, min(0.05 / width, 1e-3), 0.05
     elif settings.position in ("sinusoidal", "sinusoidal-2d") and settings.extractor != "none":
         spread, rate = 0.15, 2e-4  # beside a code whose spread is 0.7, attention then settles on positions first
-    fewest = 16 if is_partial or settings.model == "fastmipl" else 8  # FastMIPL trains on its batch's statistics
+    fewest = 32 if settings.model == "fastmipl" else 16 if is_partial else 8  # it trains on its batch's statistics
     batch_size = settings.batch_size or (
         5 if settings.end_to_end and fewest == 8 else int(np.clip(bags // 50, fewest, 64))
     )

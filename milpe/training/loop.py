@@ -49,6 +49,8 @@ def fit(
                 objective.update(batch, logits.detach().float(), done)
                 total += loss.detach() * len(batch)
                 bar.update(len(batch))
+            if validation or epoch == settings.epochs - 1:
+                network.renew_statistics(bags, training.tolist())
             held_out = _validate(network, bags, data, objective, validation, use_bf16) if validation else (0.0, 0.0)
             if not math.isfinite(total + held_out[0]):
                 raise MilpeError(f"training diverged in epoch {epoch + 1}; lower --learning-rate")

@@ -13,7 +13,8 @@ from milpe.models.flat_images import scatter, warp
 from milpe.models.head import Calibrated
 from milpe_runtime.arrays import Floats
 
-_SCORING_BATCH = 64
+_SCORING_BATCH, _PATCHES_IN_CACHE = 64, 80
+_BAGS_FOR_STATISTICS = 2000
 
 
 class Network(nn.Module):
@@ -62,6 +63,11 @@ class Network(nn.Module):
         self.train(was_training)
         return logits
 
+    def renew_statistics(self, bags: Bags, rows: Sequence[int]) -> None:
+        if (aggregator := self.head.head.aggregator).keeps_statistics:
+            sample = np.random.default_rng(0).permutation(rows)[:_BAGS_FOR_STATISTICS]  # a stride could hit one class
+            aggregator.renew_statistics(torch.from_numpy(self.logits(bags, sample)).to(self.device))
+
     @torch.inference_mode()
     def features(self, bag: Any) -> Floats:
         found: Floats = self.extractor(torch.from_numpy(bag).to(self.device)).cpu().numpy() if self.extractor else bag
@@ -73,7 +79,8 @@ class Network(nn.Module):
 
     def _extract(self, patches: Tensor, mask: Tensor) -> Tensor:
         assert self.extractor
-        return scatter(self.extractor(patches), mask)
+        parts = [patches] if self.training or patches.is_cuda else patches.split(_PATCHES_IN_CACHE)
+        return scatter(torch.cat([self.extractor(it) for it in parts]), mask)
 
     def _tensors(self, bags: Bags, rows: Sequence[int]) -> list[Tensor]:
         return [torch.from_numpy(array).to(self.device) for array in bags.padded(rows)]

@@ -55,6 +55,8 @@ class Aggregator(nn.Module):
     trains_in_bf16 = True
     has_posterior = False
     """Whether `forward` returns `PooledWithDraws`."""
+    keeps_statistics = False
+    """Whether it needs `renew_statistics`."""
     may_be_zero: tuple[str, ...] = ()
     """Whole-number options are counts, which start at 1 unless they are named here."""
 
@@ -64,6 +66,9 @@ class Aggregator(nn.Module):
         for name, module in self.named_modules():
             if name.endswith("classifier"):
                 nn.init.zeros_([it for it in module.modules() if isinstance(it, nn.Linear)][-1].weight)
+
+    def renew_statistics(self, logits: Tensor) -> None:
+        """From training bags' logits as prediction gives them. Those seen in training are shifted by dropout."""
 
     def loss(self, features: Tensor, mask: Tensor, labels: Supervision) -> tuple[Tensor, Tensor]:
         """What training minimises, and the bags' logits."""
