@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from milpe.data.manifest import Manifest, read_manifest
+from milpe.data.manifest import Manifest
+from milpe.data.sources import read_bag_table
 from milpe.evaluation.metrics import mean_auroc
 from milpe.run import Run
 from milpe_export import Validation, export_bundle
@@ -35,10 +36,11 @@ def export(
         raise MilpeError(f"check_bags must be at least 2, not {check_bags}")
     run = run if isinstance(run, Run) else Run.open(run)
     rows = run.load_data()
-    if data and Path(data).suffix.lower() == ".mat":
-        data = read_manifest(data, run.task).source
-    if data:
-        rows = replace(rows, source=Path(data, rows.source.name) if Path(data).is_dir() else Path(data))
+    source = Path(data or rows.source)
+    rows = replace(rows, source=source / rows.source.name if source.is_dir() else source)
+    if rows.source.is_file() and not all(path.is_file() for path in rows.paths):
+        # Reading a .mat file or a table of instances unpacks its bags into the cache again.
+        rows = replace(rows, source=read_bag_table(rows.source, run.task.columns).path)
     checked = _sample(rows, "val", check_bags)
     calibration = _sample(rows, "train", CALIBRATION_IMAGES).paths if run.recipe and precision in (AUTO, "int8") else []
     validation = Validation(checked.paths, lambda it: mean_auroc(checked.given[: len(it)], it), calibration)

@@ -26,8 +26,8 @@ def require_builder(variant: Variant) -> None:
             raise EngineError(f"{load_library()} builds engines only on a GPU: {error}") from error
 
 
-def build_engines(files: ModelFiles, variant: Variant) -> list[Path]:
-    """Into the bundle: for this host's GPU or, without one, for any that TensorRT-RTX serves."""
+def build_engines(files: ModelFiles, variant: Variant) -> dict[str, Path]:
+    """Each part's, into the bundle: for this host's GPU or, without one, for any that TensorRT-RTX serves."""
     # These need cuda-bindings, which not every platform has.
     from milpe_runtime.engines.cuda.api import describe_gpu, on_gpu
     from milpe_runtime.engines.trt.plans import ENGINES_FOLDER, write_plan
@@ -41,8 +41,10 @@ def build_engines(files: ModelFiles, variant: Variant) -> list[Path]:
             bar.set_postfix_str(phase, refresh=False)
             bar.update(done - bar.n)
 
-        wanted = graphs(files, variant).values()
-        return [write_plan(load_library(), files, graph, gpu, files.folder / ENGINES_FOLDER, show) for graph in wanted]
+        return {
+            part: write_plan(load_library(), files, graph, gpu, files.folder / ENGINES_FOLDER, show)
+            for part, graph in graphs(files, variant).items()
+        }
 
 
 @contextmanager

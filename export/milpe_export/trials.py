@@ -97,11 +97,11 @@ class Trials:
             else:
                 write_half_extractor(self._files.folder, variant)
         for share in shares:
-            built = tensorrt.build_engines(self._files, variant) if variant.engine == "trt" else []
-            self._made[variant] += built
+            built = tensorrt.build_engines(self._files, variant) if variant.engine == "trt" else {}
+            self._made[variant] += built.values()
             yield share
-            for plan_folder in built[:1] if share else ():  # asked for another form, so this extractor failed
-                shutil.rmtree(plan_folder)
+            if share and built:  # the caller is back for another INT8 form, so this one failed
+                shutil.rmtree(built["extractor"])
 
     @cached_property
     def _int8(self) -> Int8Forms:

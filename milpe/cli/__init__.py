@@ -16,8 +16,6 @@ from milpe.cli import (
 )
 from milpe_runtime.cli import program
 
-_MODULES = (bench, compare, demo, evaluate, export, extract, info, manifest, predict, pretrain, reproduce, train)
-
 main = program(
     """Classify large images by multiple instance learning.
 
@@ -25,5 +23,18 @@ main = program(
 milpe train labels.csv --label cardiomegaly -o run
 milpe export run -o bundle
 milpe predict bundle images/ -o results.csv --heatmaps maps/""",
-    [getattr(module, module.__name__.rpartition(".")[2]) for module in _MODULES],
+    [
+        bench.bench,
+        compare.compare,
+        demo.demo,
+        evaluate.evaluate,
+        export.export,
+        extract.extract,
+        info.info,
+        manifest.manifest,
+        predict.predict,
+        pretrain.pretrain,
+        reproduce.reproduce,
+        train.train,
+    ],
 )

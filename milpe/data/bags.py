@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from milpe.data.checking import read_each
 from milpe.data.manifest import Manifest
 from milpe.data.tables import refuse
-from milpe_export.progress import progress
 from milpe_runtime.arrays import Mask, pad_bags
-from milpe_runtime.errors import InputError
 
 MEMORY_BUDGET = 512 * 2**20
 _BATCH_BYTES = 256 * 2**20
@@ -34,17 +33,14 @@ class Bags:
 
     @classmethod
     def checked(cls, manifest: Manifest, read: Callable[[Path], NDArray[Any]]) -> Self:
-        """Reads each file once, so that all bad ones are reported together, before any training."""
-        problems, sizes, first = [], [], None
-        for number, file in zip(manifest.row_numbers, progress(manifest.paths, "reading", unit="bag"), strict=True):
-            try:
-                bag = read(file)
-                first = bag[0] if first is None else first
-                if bag.shape[1:] != first.shape:
-                    raise InputError(f"{file}: is {bag.shape[1]} wide, but earlier bags are {len(first)}")
-                sizes.append(len(bag))
-            except InputError as error:
-                problems.append(f"row {number}: {error}")
+        problems: list[str] = []
+        sizes, first = [], None
+        for row, bag in read_each(read, manifest.paths, manifest.row_numbers, problems):
+            first = bag[0] if first is None else first
+            sizes.append(len(bag))
+            if bag.shape[1:] != first.shape:
+                number, name = manifest.row_numbers[row], manifest.names[row]
+                problems.append(f"row {number}: {name}: is {bag.shape[1]} wide, but earlier bags are {len(first)}")
         refuse(manifest.source, problems)
         assert first is not None
         return cls(manifest.paths, read, np.array(sizes), first)

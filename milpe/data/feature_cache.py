@@ -12,6 +12,7 @@ import numpy as np
 
 from milpe.cluster import IMAGES_A_CALL, map_on_cluster, threads_here
 from milpe.data.bags import Bags
+from milpe.data.checking import read_each
 from milpe.data.manifest import Manifest
 from milpe.data.tables import refuse
 from milpe_export.extraction import FastExtractor
@@ -19,7 +20,7 @@ from milpe_export.progress import progress
 from milpe_runtime import engines
 from milpe_runtime.arrays import Floats, Mask, Pixels
 from milpe_runtime.batching import Batcher
-from milpe_runtime.concurrency import map_ahead, usable_cores
+from milpe_runtime.concurrency import map_ahead
 from milpe_runtime.engines.protocol import Engine, ModelFiles, Variant
 from milpe_runtime.errors import InputError, naming
 from milpe_runtime.storage import cache_folder, file_digest, json_digest, new_file
@@ -34,17 +35,11 @@ def cached_features(extractor: FastExtractor, data: Manifest, ray: str | None = 
     """Each image's features are one `.npy` file. Its name covers the image's bytes and all that shapes them."""
     folder = cache_folder("features") / json_digest([extractor.key, asdict(extractor.variant)])[:24]
     cache, paths = _Cache(folder, extractor.files, extractor.variant), [str(it) for it in data.paths]
-    found = map_on_cluster(ray, cache.look_up, paths, 64) if ray else map_ahead(cache.look_up, paths, usable_cores())
-    entries, missing, problems = [], {}, []
-    for number, path, (entry, is_there, problem) in zip(
-        data.row_numbers, paths, progress(found, "checking", len(paths)), strict=True
-    ):
-        entries.append(entry)
-        if problem:
-            problems.append(f"row {number}: {problem}")
-        elif not is_there:
-            missing[entry] = path
+    problems: list[str] = []
+    mapper = partial(map_on_cluster, ray, chunk=64) if ray else None
+    found = [it for _, it in read_each(cache.look_up, paths, data.row_numbers, problems, mapper)]
     refuse(data.source, problems)
+    missing = {entry: path for path, (entry, is_there) in zip(paths, found, strict=True) if not is_there}
 
     logger.info("features: %d cached, %d to extract (%s)", len(paths) - len(missing), len(missing), extractor.variant)
     if jobs := list(missing.items()):
@@ -56,7 +51,7 @@ def cached_features(extractor: FastExtractor, data: Manifest, ray: str | None = 
                 done = stack.enter_context(closing(map_ahead(cache.fill, jobs, engine.concurrency)))
             for _ in progress(done, "extracting", len(jobs)):
                 pass
-    return CachedBags(entries, (extractor.recipe.instances, extractor.width))
+    return CachedBags([entry for entry, _ in found], (extractor.recipe.instances, extractor.width))
 
 
 @dataclass
@@ -67,19 +62,16 @@ class _Cache:
     files: ModelFiles
     variant: Variant
 
-    def look_up(self, image: str) -> tuple[str, bool, str | None]:
-        """Its entry, whether that is there, and its fault. Decoding it now finds a bad one before the long work."""
+    def look_up(self, image: str) -> tuple[str, bool]:
+        """Its entry, and whether that is there. If not, decoding it now finds a bad one before the long work."""
         assert self.files.recipe
-        try:
-            with naming(image):
-                digest = file_digest(Path(image))
-            entry = self.folder / digest[:2] / f"{digest}.npy"
-            size = _NPY_HEADER + 4 * self.files.recipe.instances * self.files.feature_width
-            if not (is_there := entry.is_file() and entry.stat().st_size >= size):  # a power cut can leave it short
-                self.files.recipe.read(image)
-        except InputError as error:
-            return "", False, str(error)
-        return str(entry), is_there, None
+        with naming(image):
+            digest = file_digest(Path(image))
+        entry = self.folder / digest[:2] / f"{digest}.npy"
+        size = _NPY_HEADER + 4 * self.files.recipe.instances * self.files.feature_width
+        if not (is_there := entry.is_file() and entry.stat().st_size >= size):  # a power cut can leave it short
+            self.files.recipe.read(image)
+        return str(entry), is_there
 
     @cached_property
     def loaded(self) -> tuple[Engine, Batcher[Pixels, Floats]]:

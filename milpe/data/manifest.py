@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from milpe.data.candidates import has_candidates, read_candidates
+from milpe.data.checking import problems_in
 from milpe.data.labels import Task, canonical, infer_task, read_targets
-from milpe.data.sources import PATIENT_COLUMNS, read_bag_table
+from milpe.data.sources import PATIENT_COLUMNS, is_mipl_file, read_bag_table
 from milpe.data.splits import SHARES, SPLIT_NAMES, SPLITS, assign_splits
 from milpe.data.tables import Table, fold, refuse
 from milpe_runtime.arrays import Floats
-from milpe_runtime.errors import InputError
 from milpe_runtime.feature_files import is_feature_file, read_features
 from milpe_runtime.storage import PathLike, json_digest
 
@@ -35,6 +35,7 @@ class Manifest:
     targets: Floats
     candidates: Floats | None = None
     """For partial labels, 1 for each class that a row may be. `targets` then serve for scoring alone."""
+    from_mipl_file: bool = False
 
     @classmethod
     def in_memory(cls, task: Task, targets: Floats, splits: list[str], candidates: Floats | None = None) -> Self:
@@ -101,12 +102,8 @@ class Manifest:
         """Sound tables' feature files are checked as they are loaded. Others' are checked now, for one full report."""
         dealt = self.with_splits()
         problems = dealt.one_class_problems("train") + dealt.one_class_problems("val")
-        for number, path in zip(self.row_numbers, self.paths, strict=True) if problems or not table_is_sound else ():
-            try:
-                if is_feature_file(path) and os.path.isfile(path):  # noqa: PTH113
-                    read_features(path)
-            except InputError as error:
-                problems.append(f"row {number}: {error}")
+        if problems or not table_is_sound:
+            problems += problems_in(_read_if_features, self.paths, self.row_numbers)
         return problems
 
     def one_class_problems(self, split: str) -> list[str]:
@@ -143,7 +140,9 @@ def read_manifest(
         targets, candidates = read_targets(table, task, problems), None
     patients = _read_patients(table, problems) or names
     splits = _read_splits(table, patients, problems)
-    data = Manifest(table.path, task, table.row_numbers, names, patients, splits, targets, candidates)
+    data = Manifest(
+        table.path, task, table.row_numbers, names, patients, splits, targets, candidates, is_mipl_file(path)
+    )
     labelled = np.flatnonzero(~np.isnan(data.given).all(1))
     if for_training and len(labelled):
         problems += data.select(labelled).training_problems(table_is_sound=not problems)
@@ -161,6 +160,11 @@ def read_unlabelled(path: PathLike) -> Manifest:
     refuse(table.path, problems)
     no_targets = np.empty((len(names), 0), np.float32)
     return Manifest(table.path, Task("none", [], []), table.row_numbers, names, names, None, no_targets)
+
+
+def _read_if_features(path: Path) -> None:
+    if is_feature_file(path) and os.path.isfile(path):  # noqa: PTH113
+        read_features(path)
 
 
 def _read_names(table: Table, problems: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ from milpe.data.tables import Table, fold, is_number, read_table, refuse
 from milpe_runtime.errors import MilpeError
 from milpe_runtime.feature_files import is_feature_file
 from milpe_runtime.inputs import find_inputs
-from milpe_runtime.storage import cache_folder, json_digest, new_file
+from milpe_runtime.storage import PathLike, cache_folder, json_digest, new_file
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +20,12 @@ PATIENT_COLUMNS = ("patient", "patient id", "subject id")
 """A patient column that went unnoticed would let patients leak between splits, so its usual other names count too."""
 
 
+def is_mipl_file(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".mat"
+
+
 def read_bag_table(path: Path, labels: Sequence[str], index: Path | None = None) -> Table:
-    if path.suffix.lower() == ".mat":
+    if is_mipl_file(path):
         from milpe.data.mipl_files import as_manifest  # SciPy is slow to import
 
         return read_table(as_manifest(path, index), "path")

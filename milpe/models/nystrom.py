@@ -13,7 +13,8 @@ class NystromAttention(nn.Module):
     """The method puts zero rows in front of a sequence until its length is a multiple of the landmark count.
 
     Their number differs from bag to bag, so they are accounted for rather than stored: they have zero queries, keys
-    and values, and only enter the landmarks' means and the denominator of one softmax.
+    and values, and only enter the landmarks' means and the denominator of one softmax. In a short sequence most
+    landmarks are such rows, so one stands for all that the batch has in common.
     """
 
     def __init__(self, width: int, heads: int = 8, dropout: float = 0.1) -> None:
@@ -33,27 +34,32 @@ class NystromAttention(nn.Module):
         segment = (length + self.landmarks - 1) // self.landmarks
         zero_rows = segment * self.landmarks - length
         owner = (torch.arange(tokens.shape[1], device=tokens.device) + zero_rows) // segment
-        is_member = owner[:, None] == torch.arange(self.landmarks, device=tokens.device)[:, None]
+        kept = torch.sym_min(self.landmarks, tokens.shape[1] + 1)
+        numbers = torch.arange(kept, device=tokens.device) + (self.landmarks - kept)
+        copies = torch.where(numbers == numbers[:1], numbers + 1, 1).float()
+        is_member = owner[:, None] == numbers[:, None]
         averaging = (is_member.float() / segment[..., None].float())[:, None]
         q_landmarks, k_landmarks = averaging @ q, averaging @ k
 
         # One more key with score log(count) stands for all the zero rows.
         scores = q_landmarks @ k.mT
-        zero_score = zero_rows.float().clamp(min=1).log()[:, None, None].expand(-1, self.heads, self.landmarks, 1)
+        zero_score = zero_rows.float().clamp(min=1).log()[:, None, None].expand(-1, self.heads, kept, 1)
         key_mask = torch.cat([zero_rows > 0, mask], 1)[:, None, None]
         from_tokens = masked_softmax(torch.cat([zero_score, scores], -1), key_mask)[..., 1:]
         rows = slice(0, 1) if first_only else slice(None)
-        to_tokens = (q[:, :, rows] @ k_landmarks.mT).softmax(-1)
-        between = (q_landmarks @ k_landmarks.mT).softmax(-1)
+        to_tokens = (q[:, :, rows] @ k_landmarks.mT + copies.log()).softmax(-1)
+        between = (q_landmarks @ k_landmarks.mT + copies.log()).softmax(-1)
 
-        mixed = to_tokens @ (_pseudo_inverse(between) @ (from_tokens @ v)) + self.residual(v)[:, :, rows]
+        mixed = to_tokens @ (_pseudo_inverse(between, copies) @ (from_tokens @ v)) + self.residual(v)[:, :, rows]
         return self.output(mixed.transpose(1, 2).flatten(2)), (q[:, :, :1] @ k.mT).squeeze(2)
 
 
-def _pseudo_inverse(a: Tensor) -> Tensor:
+def _pseudo_inverse(a: Tensor, copies: Tensor) -> Tensor:
     """The first guess is scaled for each bag by itself; scaling over the batch would couple its bags."""
-    z = a.mT / (a.sum(-1).amax((1, 2)) * a.sum(-2).amax((1, 2)))[:, None, None, None]
-    identity = torch.eye(a.shape[-1], device=a.device)
+    transposed = a.mT * (copies / copies[:, None])
+    z = transposed / transposed.sum(-1).amax((1, 2))[:, None, None, None]  # the rows of `a` sum to 1
+    index = torch.arange(a.shape[-1], device=a.device)
+    identity = (index[:, None] == index).float()
     for _ in range(_ITERATIONS):
         az = a @ z
         z = z @ (13 / 4 * identity - az @ (15 / 4 * identity - az @ (7 / 4 * identity - az / 4)))

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from milpe.data.manifest import Manifest
+from milpe.models.flat_images import SIDE
 from milpe.settings import FLAT_IMAGES, PLAIN_MNIST, Settings
 from milpe_runtime.errors import InputError
+from milpe_runtime.feature_files import read_features
 from milpe_runtime.images.read import read_image
 
 _IMAGES_CHECKED_FOR_COLOUR = 16
@@ -18,7 +20,8 @@ _PATIENCE_STEPS = 1000
 def with_feature_defaults(settings: Settings, data: Manifest) -> Settings:
     """Those that shape the bags."""
     if not data.has_images and settings.extractor != FLAT_IMAGES:
-        settings = replace(settings, extractor="none")
+        holds_pixels = data.from_mipl_file and read_features(data.paths[0]).shape[1] == SIDE**2
+        settings = replace(settings, extractor=FLAT_IMAGES if holds_pixels else "none")
     return replace(
         settings,
         patch=settings.patch or (28 if settings.end_to_end else 512),

@@ -14,7 +14,8 @@ import torch
 from safetensors.torch import save
 from torch import distributed, nn
 
-from milpe.data.manifest import Manifest, read_manifest
+from milpe.data.checking import problems_in
+from milpe.data.manifest import read_manifest
 from milpe.data.tables import refuse
 from milpe.models.extractors import feature_width
 from milpe.settings import Settings
@@ -26,8 +27,7 @@ from milpe.training.preparation import new_extractor, recipe_for, seeded, traini
 from milpe_export.progress import progress
 from milpe_runtime.arrays import Pixels
 from milpe_runtime.concurrency import map_ahead, usable_cores
-from milpe_runtime.errors import InputError, MilpeError
-from milpe_runtime.images.recipe import Recipe
+from milpe_runtime.errors import MilpeError
 from milpe_runtime.storage import PathLike, json_digest, new_file
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def pretrain(data: PathLike, output: PathLike, *, overwrite: bool = False, **opt
     refuse(manifest.source, manifest.one_class_problems("train") if manifest.has_images else ["lists no images"])
     settings, training = with_feature_defaults(settings, manifest), manifest.select(manifest.rows_in("train"))
     recipe, extractor = recipe_for(settings), new_extractor(settings)
-    _require_readable(training, recipe)
+    refuse(training.source, problems_in(recipe.read, training.paths, training.row_numbers))
 
     with _processes(settings.device) as (device, rank, world), seeded(settings.seed, device):
         model = nn.Sequential(extractor, nn.Linear(feature_width(extractor, recipe), len(manifest.task.outputs)))
@@ -104,18 +104,6 @@ def _steps(settings: Settings, images: int, instances: int, rank: int, world: in
     if len(every) < reads * world:
         raise MilpeError("there are too few patches for one step; lower --batch-size")
     return every[: len(every) - len(every) % (reads * world)].reshape(-1, world, reads, 1 + each)[:, rank]
-
-
-def _require_readable(data: Manifest, recipe: Recipe) -> None:
-    def problem(row: tuple[int, Path]) -> str:
-        try:
-            recipe.read(row[1])
-        except InputError as error:
-            return f"row {row[0]}: {error}"
-        return ""
-
-    found = map_ahead(problem, zip(data.row_numbers, data.paths, strict=True), usable_cores())
-    refuse(data.source, list(filter(None, progress(found, "checking", len(data)))))
 
 
 @contextmanager

@@ -6,16 +6,14 @@ from typing import Any
 
 from milpe.data.manifest import read_manifest, read_unlabelled
 from milpe.data.splits import SPLITS
-from milpe.models.flat_images import SIDE
 from milpe.models.head import build_aggregator
 from milpe.reports.evaluation import write_evaluation_report
 from milpe.run import RUN_FORMAT, Run
-from milpe.settings import FLAT_IMAGES, Settings
+from milpe.settings import Settings
 from milpe.training.defaults import with_feature_defaults
 from milpe.training.fitting import fit_model
 from milpe.training.preparation import new_extractor, prepare, prepare_images, training_device
 from milpe_runtime.errors import MilpeError
-from milpe_runtime.feature_files import read_features
 from milpe_runtime.storage import PathLike, new_folder, require_free
 
 
@@ -28,8 +26,6 @@ def train(data: PathLike, output: PathLike, *, overwrite: bool = False, **option
     require_free(Path(output), RUN_FORMAT.file, overwrite)
     manifest = read_manifest(data, settings.labels, settings.index, for_training=True).with_splits()
 
-    if Path(data).suffix.lower() == ".mat" and read_features(manifest.paths[0]).shape[1] == SIDE**2:
-        settings = replace(settings, extractor=FLAT_IMAGES)
     settings = with_feature_defaults(settings, manifest)
     extractor = new_extractor(settings) if manifest.has_images else None
     prepared = prepare(manifest, settings, extractor)

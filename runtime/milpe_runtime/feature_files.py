@@ -40,15 +40,15 @@ def holds_coordinates(path: Path) -> bool:
 def read_features(source: object, width: int | None = None, bags: BagFormat = BagFormat()) -> Floats:
     """Read and check a bag given as a path or an array. Nothing is unpickled. `width` counts any coordinates."""
     with naming(source_name(source)):
-        is_file = isinstance(source, str | os.PathLike)
-        bag, coordinates = _load(Path(source)) if isinstance(source, str | os.PathLike) else (source, None)
+        file = Path(source) if isinstance(source, str | os.PathLike) else None
+        bag, coordinates = _load(file) if file else (source, None)
         if not isinstance(bag, np.ndarray) or bag.dtype.kind not in "uif":
             raise InputError("expected a matrix of numbers, as an array or in a feature file")
         if bag.ndim != 2 or not bag.size:
             raise InputError(f"features must be (instances, width) and not empty, not {bag.shape}")
         if len(bag) > bags.largest:
             raise InputError(f"{len(bag):,} instances is over this model's limit of {bags.largest:,}")
-        if bags.has_coordinates and is_file:
+        if bags.has_coordinates and file:
             if coordinates is None or coordinates.shape != (len(bag), 2) or coordinates.dtype.kind not in "uif":
                 raise InputError(f"this model needs each instance's x and y, in an array named {_COORDINATES!r}")
             bag = np.concatenate([bag, coordinates], 1, dtype=np.float32)

@@ -74,3 +74,14 @@ def test_two_processes_share_a_cache(manifest, tmp_path):
     both = [subprocess.Popen([*MILPE, "extract", manifest, *options.split()], env=environment) for _ in range(2)]
     assert [it.wait() for it in both] == [0, 0]
     assert [np.load(it).shape for it in tmp_path.glob("features/*/*/*")] == [(6, 96)] * 120
+
+
+def test_workers_end_when_their_command_is_killed():
+    script = """
+import os, time
+from milpe.workers import run_jobs
+for _ in run_jobs(time.sleep, [0, 600], 2):
+    os.kill(os.getpid(), 9)
+"""
+    # The pipe stays open, and the call waits, for as long as any worker lives.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == -9

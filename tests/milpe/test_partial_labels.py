@@ -16,6 +16,7 @@ from milpe.experiments.mipl.methods import METHODS
 from milpe.experiments.mipl.reconstructions import reconstruct
 from milpe.models.aggregators.fastmipl import FastMIPL
 from milpe_runtime import Predictor, predict_files
+from milpe_runtime.arrays import pad_bags
 from planted import write_table
 
 NAMES = np.array(["cat", "dog", "eel", "fox"])
@@ -77,6 +78,20 @@ def test_a_lone_bag_gets_its_class_and_an_ambiguous_one_is_uncertain(partial_run
         assert [bool(row["uncertainty"]) for row in csv.DictReader(file)] == [True, False]
 
 
+def test_attention_names_the_instance_that_shows_the_class(partial_run):
+    model, bags = partial_run.load_model(), [bag for bag, *_ in planted(60) if len(bag) > 3]
+    assert np.mean(model.aggregate(*pad_bags(bags)).attention.argmax(1) == 0) > 0.9
+
+
+def test_stored_statistics_are_those_of_the_training_bags_without_dropout(partial_run):
+    head, data = partial_run.load_model().head.head.requires_grad_(False), partial_run.load_data()
+    batch = pad_bags([np.load(path) for path in data.select(data.rows_in("train")).paths])
+    scores = head(*map(torch.from_numpy, batch)).logits - head.aggregator.intercept
+    size = head.aggregator.mean.chunk(2, 1)[1].square().mean(1).sqrt()
+    torch.testing.assert_close(scores.mean(0), 0 * size, atol=1e-3, rtol=0)
+    torch.testing.assert_close(scores.std(0), size, atol=0, rtol=0.01)
+
+
 @pytest.mark.parametrize("model", ["demipl", "elimipl", "abmil", "clam-mb"])
 def test_other_aggregators_learn_from_candidates(table, tmp_path, model):
     assert train(table, tmp_path, model=model).metrics["test"]["accuracy"] > 0.85
@@ -111,7 +126,7 @@ def test_a_mat_file_of_images_trains_exports_and_evaluates(tmp_path):
     data = write_mat(tmp_path, 400, 784)
     run = milpe.train(data, tmp_path / "run", model="fastmipl", position="none", epochs=8, augment=False)
     assert (run.settings.extractor, run.metrics["test"]["bags"]) == ("flat-28", 40)
-    bundle = milpe.export(run, tmp_path / "bundle", engine="onnx")
+    bundle = milpe.export(run, tmp_path / "bundle", engine="onnx", data=data)
     assert milpe.evaluate(bundle.folder, data)["splits"]["test"]["accuracy"] == run.metrics["test"]["accuracy"] > 0.8
     scipy.io.savemat(tmp_path / "wrong.mat", {"trainIndex": [[1, 2]], "testIndex": [[2]]})
     with pytest.raises(MilpeError, match="bag 2 stands twice"):

@@ -42,6 +42,14 @@ def test_a_table_of_instances(tmp_path, text):
     assert data.targets.tolist() == [[1], [0]]
 
 
+def test_a_run_on_a_table_of_instances_exports_after_the_cache_is_emptied(tmp_path, monkeypatch):
+    monkeypatch.setenv("MILPE_CACHE", str(tmp_path / "cache"))
+    rows = [["bag", "label", "a"], *([row // 2, row // 2 % 2, row % 4] for row in range(80))]
+    run = milpe.train(write_table(tmp_path / "t.csv", rows), tmp_path / "run", position="none", epochs=1)
+    shutil.rmtree(tmp_path / "cache")
+    assert milpe.export(run, tmp_path / "bundle", engine="onnx").checks[0].fidelity.bags == run.metrics["val"]["bags"]
+
+
 def test_a_bag_with_two_labels_and_a_gap_are_named(tmp_path):
     (tmp_path / "t.csv").write_text("bag,label,a\n1,1,0\n1,0,2\n2,0,NaN\n2,0,1\n")
     with pytest.raises(MilpeError, match=r"(?s)row 3: its label differs from that of row 2.*row 4: a is 'NaN'"):
