@@ -40,7 +40,7 @@ def export(
     rows = replace(rows, source=source / rows.source.name if source.is_dir() else source)
     if rows.source.is_file() and not all(path.is_file() for path in rows.paths):
         # Reading a .mat file or a table of instances unpacks its bags into the cache again.
-        rows = replace(rows, source=read_bag_table(rows.source, run.task.columns).path)
+        rows = replace(rows, source=read_bag_table(rows.source, run.task.columns, features=run.task.features).path)
     checked = _sample(rows, "val", check_bags)
     calibration = _sample(rows, "train", CALIBRATION_IMAGES).paths if run.recipe and precision in (AUTO, "int8") else []
     validation = Validation(checked.paths, lambda it: mean_auroc(checked.given[: len(it)], it), calibration)

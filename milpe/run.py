@@ -51,6 +51,7 @@ class Run:
             "position": self.settings.position,
             "extractor": None if self.settings.extractor == "none" else self.settings.extractor,
             "label_columns": self.task.columns,
+            "feature_columns": self.task.features,
             "data_fingerprint": self.data_fingerprint,
         }
 

@@ -25,7 +25,8 @@ class Settings:
     position: str = AUTO
     """`auto` trains with each of `AUTO_POSITIONS`, and keeps the model that validation prefers."""
     trunk: int | None = None
-    """Linear layers before the aggregator. By default 2 for the plain MNIST network, as in the paper; else none."""
+    """Linear layers before the aggregator. By default 2 for the plain MNIST network, as in the paper, and 1 for
+    ABMIL on 32 to 255 ready features."""
     extractor: str = "densenet121"
     weights: str = PRETRAINED
     grid: tuple[int, int] = (6, 4)

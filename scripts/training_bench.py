@@ -47,9 +47,7 @@ def memory(folder, bags=50_000):
     started = time.perf_counter()
     run = milpe.train(folder / "bags.csv", folder / "run", model="fastmipl", position="none", epochs=1)
     print(f"{int(bags) * 41 * 784 * 4 / 1e9:.1f} GB of features; the process peaks at {peak_memory_mb():.0f} MB")
-    print(
-        f"one epoch and the report: {time.perf_counter() - started:.0f} s, accuracy {run.metrics['test']['accuracy']:.3f}"
-    )
+    print(f"one epoch in {time.perf_counter() - started:.0f} s; accuracy {run.metrics['test']['accuracy']:.3f}")
 
 
 if __name__ == "__main__":

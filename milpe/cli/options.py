@@ -97,7 +97,7 @@ def training_options(command: Command) -> Command:
         click.option("--anneal/--no-anneal", default=None, help="Lower the rate to 0.  [default: for partial labels]"),
         click.option("--blank-start/--no-blank-start", default=None, help="Zero the classifier.  [default: if narrow]"),
         click.option("--weight-decay", default=Settings.weight_decay),
-        click.option("--trunk", type=int, help="Linear layers before the aggregator.  [default: 0; 2 for mnist-plain]"),
+        click.option("--trunk", type=int, help="Linear layers before the aggregator.  [default: by the features]"),
         click.option(
             "--augment/--no-augment", default=Settings.augment, help="Warp the patches of a trained extractor."
         ),

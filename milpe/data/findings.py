@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from milpe.data.manifest import Manifest
-from milpe.data.tables import fold, read_table, refuse
+from milpe.data.tables import fold, is_number, read_table, refuse
 from milpe_runtime.arrays import Mask
 from milpe_runtime.errors import MilpeError
 from milpe_runtime.images.read import read_image
@@ -37,11 +37,10 @@ def read_findings(path: PathLike, data: Manifest, recipe: Recipe | None, sizes: 
         if row is None or fold(label) not in labels:
             passed_over += 1
             continue
-        try:
-            values = [float(cell.replace(",", ".")) for cell in cells]
-        except ValueError:
+        if not all(map(is_number, cells)):
             problems.append(f"row {number}: expected a number in each of {', '.join(columns)}")
             continue
+        values = [float(cell.replace(",", ".")) for cell in cells]
         positive = _touched(values, file, recipe) if recipe and len(values) > 1 else np.arange(sizes[row]) == values[0]
         if not positive.any():
             problems.append(f"row {number}: lies outside {name}")

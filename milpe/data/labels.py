@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
 import numpy as np
@@ -25,6 +25,8 @@ class Task:
     outputs: list[str]
     """The labels; or the classes, in a multi-class task."""
     columns: list[str]
+    features: list[str] = field(default_factory=list)
+    """For a table of instances, the columns that the model reads, in its order."""
 
     @property
     def exclusive(self) -> bool:

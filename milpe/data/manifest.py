@@ -129,8 +129,8 @@ def read_manifest(
 
     `index` names a `.mat` file's split. With `for_training`, whatever would stop that is reported with the rest.
     """
-    columns = labels.columns if isinstance(labels, Task) else labels
-    table = read_bag_table(Path(path), columns, Path(index) if index else None)
+    columns, features = (labels.columns, labels.features) if isinstance(labels, Task) else (labels, [])
+    table = read_bag_table(Path(path), columns, Path(index) if index else None, features)
     problems: list[str] = []
     names = _read_names(table, problems)
     if has_candidates(table, columns):
@@ -138,6 +138,7 @@ def read_manifest(
     else:
         task = labels if isinstance(labels, Task) else infer_task(table, labels)
         targets, candidates = read_targets(table, task, problems), None
+    task = replace(task, features=list(table.features))
     patients = _read_patients(table, problems) or names
     splits = _read_splits(table, patients, problems)
     data = Manifest(

@@ -28,7 +28,7 @@ def make_manifest(kind: str, folder: PathLike, output: PathLike, *, overwrite: b
         raise MilpeError(f"{folder}: holds none of the {len(listed):,} frontal images that its tables list")
     if len(rows) < len(listed):
         logger.warning("%s: %d listed images are not there, and are left out", folder, len(listed) - len(rows))
-    findings = sorted({name for *_, labels in listed for name in labels})
+    findings = sorted({name for *_, labels in listed for name in labels if name})
     has_splits = all(split for _, _, split, _ in rows)
     with new_file(output) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)

@@ -24,7 +24,8 @@ def is_mipl_file(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".mat"
 
 
-def read_bag_table(path: Path, labels: Sequence[str], index: Path | None = None) -> Table:
+def read_bag_table(path: Path, labels: Sequence[str], index: Path | None = None, features: Sequence[str] = ()) -> Table:
+    """`features` are the columns to take from a table of instances, where a model has settled them."""
     if is_mipl_file(path):
         from milpe.data.mipl_files import as_manifest  # SciPy is slow to import
 
@@ -34,7 +35,7 @@ def read_bag_table(path: Path, labels: Sequence[str], index: Path | None = None)
     if path.is_dir():
         return _from_class_folders(path, labels[0])
     table = read_table(path, "path", "bag", unnamed=(labels[0], "bag"))
-    return table if table.column("path") else _from_instances(table, labels)
+    return table if table.column("path") else _from_instances(table, labels, features)
 
 
 def _from_class_folders(top: Path, label: str) -> Table:
@@ -56,7 +57,7 @@ def _from_class_folders(top: Path, label: str) -> Table:
     return Table(top / "*", ["path", label, "split"], list(range(1, len(rows) + 1)), rows)
 
 
-def _from_instances(table: Table, labels: Sequence[str]) -> Table:
+def _from_instances(table: Table, labels: Sequence[str], columns: Sequence[str]) -> Table:
     """A row for each instance. The bags are unpacked into the cache, and each keeps the number of its first row."""
     members: dict[str, list[int]] = defaultdict(list)
     for row, name in enumerate(table.column("bag") or []):
@@ -72,11 +73,13 @@ def _from_instances(table: Table, labels: Sequence[str]) -> Table:
             for row in rows
             if fold(cells[row]) != fold(cells[rows[0]])
         ]
-    features = _feature_columns(table, [*about, "bag"], list(members.values()), problems)
+    columns = columns or _feature_columns(table, [*about, "bag"], list(members.values()))
+    values = [_numbers(table, name, problems) for name in columns]
     refuse(table.path, problems)
+    features = np.stack(values, 1)
 
     folder = cache_folder("instances") / json_digest([features.tobytes().hex(), list(members.values())])[:24]
-    bags = Table(table.path, ["path", *about], [], [])
+    bags = Table(table.path, ["path", *about], [], [], columns)
     for number, rows in enumerate(members.values()):
         if not (file := folder / f"{number}.npy").exists():
             with new_file(file) as draft:
@@ -86,27 +89,31 @@ def _from_instances(table: Table, labels: Sequence[str]) -> Table:
     return bags
 
 
-def _feature_columns(table: Table, others: list[str], bags: list[list[int]], problems: list[str]) -> np.ndarray:
+def _feature_columns(table: Table, others: list[str], bags: list[list[int]]) -> list[str]:
     """A column of text is not a feature. Nor is one that only varies between bags: it may be another label."""
-    features, unused = [], []
-    for name in filter(None, table.header):
-        if table.is_among(name, others):
-            continue
+
+    def is_feature(name: str) -> bool:
         cells = table.column(name) or []
-        wrong = [row for row, cell in enumerate(cells) if not is_number(cell)]
         is_of_bags = (
             len(bags) < len(cells) and len(set(cells)) > 1 and all(len({cells[row] for row in it}) == 1 for it in bags)
         )
-        if is_of_bags or len(wrong) > len(cells) / 2:
-            unused.append(name)
-        elif wrong:
-            problems += [f"row {table.row_numbers[row]}: {name} is {cells[row]!r}, not a number" for row in wrong]
-        elif any("," in cell for cell in cells) and any("." in cell for cell in cells):
-            problems.append(f"{name} has numbers with both commas and points; write them without thousands separators")
-        else:
-            features.append(np.array([cell.replace(",", ".") for cell in cells], np.float32))
-    if unused:
+        return not is_of_bags and sum(map(is_number, cells)) >= len(cells) / 2
+
+    names = [name for name in table.header if name and not table.is_among(name, others)]
+    if not (features := list(filter(is_feature, names))):
+        raise MilpeError(
+            f"{table.path}: has a bag column but no column of features; to list files, name their column 'path'"
+        )
+    if unused := [name for name in names if name not in features]:
         logger.warning("%s: these columns are not used as features: %r", table.path, unused)
-    if not features and not problems:
-        problems.append("has a bag column but no column of features; to list files, name their column 'path'")
-    return np.stack(features, 1) if features else np.empty(0)
+    return features
+
+
+def _numbers(table: Table, name: str, problems: list[str]) -> np.ndarray:
+    cells = [cell for (cell,) in table.records(name)]
+    if wrong := [row for row, cell in enumerate(cells) if not is_number(cell)]:
+        problems += [f"row {table.row_numbers[row]}: {name} is {cells[row]!r}, not a number" for row in wrong]
+        return np.empty(0)
+    if any("," in cell for cell in cells) and any("." in cell for cell in cells):
+        problems.append(f"{name} has numbers with both commas and points; write them without thousands separators")
+    return np.array([cell.replace(",", ".") for cell in cells], np.float32)

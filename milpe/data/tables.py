@@ -28,6 +28,8 @@ class Table:
     row_numbers: list[int]
     """As a spreadsheet shows them."""
     rows: list[Sequence[str]]
+    features: Sequence[str] = ()
+    """Where its files were made from a table of instances, the columns that they hold."""
 
     def column(self, *names: str) -> list[str] | None:
         """The cells under the first of `names` that the table has, whatever its case or spacing."""

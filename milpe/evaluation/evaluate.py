@@ -46,8 +46,8 @@ def evaluate(
     require_choice("split", split, (AUTO, *SPLITS, "all"))
     models = [open_stored(it) for it in (model, against) if it]
     (about, task), *others = map(_describe, models)
-    if any(other.outputs != task.outputs for _, other in others):
-        raise MilpeError(f"{against}: does not predict the same labels as {model}")
+    if any((other.outputs, other.features) != (task.outputs, task.features) for _, other in others):
+        raise MilpeError(f"{against}: does not predict the same labels from the same columns as {model}")
     chosen, rows = _choose_rows(read_manifest(data, task, index), split, about["data_fingerprint"])
     for stored in models:
         if split == AUTO and not isinstance(stored, Bundle):
@@ -80,7 +80,8 @@ def _runs() -> Any:
 
 def _describe(stored: "Run | Bundle") -> tuple[dict[str, Any], Task]:
     if isinstance(stored, Bundle):
-        return stored.model, Task(stored.task, stored.labels, stored.model["label_columns"])
+        columns = stored.model["label_columns"], stored.model.get("feature_columns", [])
+        return stored.model, Task(stored.task, stored.labels, *columns)
     return stored.summary, stored.task
 
 

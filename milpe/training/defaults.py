@@ -45,11 +45,13 @@ def with_training_defaults(settings: Settings, data: Manifest, width: int) -> Se
     batch_size = settings.batch_size or (
         5 if settings.end_to_end and fewest == 8 else int(np.clip(bags // 50, fewest, 64))
     )
+    # Such features are measurements, and ABMIL has no layer to embed them. Below 32, a ReLU loses too much of them.
+    needs_embedding = (settings.model, settings.extractor) == ("abmil", "none") and 32 <= width < 256
     defaults: dict[str, Any] = {
         "blank_start": width < 256,  # a wide classifier starts small, and its noise delays overfitting
         "epochs": 30 if is_partial else 200,
         "anneal": is_partial,
-        "trunk": 2 * (settings.extractor == PLAIN_MNIST),
+        "trunk": 2 if settings.extractor == PLAIN_MNIST else int(needs_embedding),
         "feature_spread": spread,
         "learning_rate": rate,
         "position_learning_rate": position_rate,

@@ -50,6 +50,16 @@ def test_a_run_on_a_table_of_instances_exports_after_the_cache_is_emptied(tmp_pa
     assert milpe.export(run, tmp_path / "bundle", engine="onnx").checks[0].fidelity.bags == run.metrics["val"]["bags"]
 
 
+def test_a_model_finds_its_feature_columns_by_name(tmp_path):
+    rows = [["bag", "label", "a", "b"], *([row // 2, row // 2 % 2, row % 4, -(row % 4)] for row in range(80))]
+    run = milpe.train(write_table(tmp_path / "t.csv", rows), tmp_path / "run", position="none")
+    turned = write_table(tmp_path / "turned.csv", [row[::-1] for row in rows])
+    for model in (run, milpe.export(run, tmp_path / "bundle", engine="onnx")):
+        assert milpe.evaluate(model.folder, turned, split="all")["splits"]["all"]["auroc"] == 1
+    with pytest.raises(MilpeError, match="has no 'b' column"):
+        milpe.evaluate(run.folder, write_table(tmp_path / "short.csv", [row[:3] for row in rows]))
+
+
 def test_a_bag_with_two_labels_and_a_gap_are_named(tmp_path):
     (tmp_path / "t.csv").write_text("bag,label,a\n1,1,0\n1,0,2\n2,0,NaN\n2,0,1\n")
     with pytest.raises(MilpeError, match=r"(?s)row 3: its label differs from that of row 2.*row 4: a is 'NaN'"):

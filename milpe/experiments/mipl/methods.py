@@ -55,6 +55,7 @@ def _linear(reduction: str, rule: str, data: Manifest, bags: list[Floats], overr
     reduced = [_REDUCTIONS[reduction](bag)[None] for bag in bags]
     own: dict[str, Any] = {
         "extractor": "none",
+        "trunk": 0,
         "model_options": {"hidden": 1},
         "epochs": 100,
         "batch_size": 256,
