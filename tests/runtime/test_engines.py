@@ -121,3 +121,19 @@ def test_the_doctor_names_the_fix_for_two_onnxruntime_builds(tmp_path, monkeypat
     rows = {(row["engine"], row["device"]): row for row in doctor()["engines"]}
     assert any("both onnxruntime builds" in it for it in rows["onnx", "cuda"]["obstacles"])
     assert rows["onnx", "cpu"]["library"].startswith("onnxruntime 1.")
+
+
+def test_a_one_thread_engine_is_not_pinned_to_a_core(bundle):
+    """Or every worker of a node would share the first. The trial of INT8 compiles a model of its own."""
+    pytest.importorskip("openvino")
+    script = f"""
+import os, milpe_runtime, numpy
+milpe_runtime.doctor()
+with milpe_runtime.Predictor({str(bundle.folder)!r}, engine="openvino", threads=1) as predictor:
+    patches, found = predictor.bundle.recipe.cut(numpy.eye(9, dtype="u1")), set()
+    for _ in range(50):
+        predictor.engine.extract(patches)
+        found |= {{len(os.sched_getaffinity(int(it))) for it in os.listdir("/proc/self/task")}}
+assert len(found) == 1
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

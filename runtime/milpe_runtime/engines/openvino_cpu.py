@@ -24,7 +24,10 @@ _BLOB_FILE = "model.blob"
 
 @cache
 def _core() -> Any:
-    return openvino.Core()
+    core = openvino.Core()
+    # Two processes would be pinned to the same cores. Models share thread pools, so none may be compiled with pinning.
+    core.set_property("CPU", {"ENABLE_CPU_PINNING": False})
+    return core
 
 
 class OpenVinoEngine(CpuEngine):
@@ -62,7 +65,6 @@ class OpenVinoEngine(CpuEngine):
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_CPU_PINNING": False,  # two processes would be pinned to the same cores
         }
 
         def compile_model() -> Any:
