@@ -137,3 +137,15 @@ with milpe_runtime.Predictor({str(bundle.folder)!r}, engine="openvino", threads=
 assert len(found) == 1
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_threads_can_make_the_first_use_of_openvino_at_once():
+    pytest.importorskip("openvino")
+    script = """
+import sys, threading, milpe_runtime.engines.openvino_cpu, openvino
+sys.setswitchinterval(1e-6)
+start = threading.Barrier(4)
+for _ in range(4):
+    threading.Thread(target=lambda: (start.wait(), openvino.Type.u8.to_dtype())).start()
+"""
+    assert [subprocess.run([sys.executable, "-c", script], timeout=60).returncode for _ in range(3)] == [0] * 3

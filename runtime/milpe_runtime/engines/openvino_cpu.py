@@ -21,6 +21,10 @@ from milpe_runtime.storage import cache_folder, json_digest, new_folder
 _CACHED = SealedFormat("compiled", version=1, made_by="milpe predict", error=EngineError)
 _BLOB_FILE = "model.blob"
 
+# The bindings build their tables of NumPy types on first use, and deadlock if two threads make that use at once.
+_FIRST_TENSOR = openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True)
+_FIRST_TENSOR.data.astype(_FIRST_TENSOR.element_type.to_dtype())
+
 
 @cache
 def _core() -> Any:
