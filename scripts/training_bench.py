@@ -6,7 +6,6 @@ python scripts/training_bench.py memory [BAGS]               FastMIPL's peak mem
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -44,10 +43,9 @@ def memory(folder, bags=50_000):
         np.save(folder / f"{row}.npy", bag)
         rows.append(f"{row}.npy,{own}|{other},{own}")
     (folder / "bags.csv").write_text("\n".join(rows))
-    started = time.perf_counter()
     run = milpe.train(folder / "bags.csv", folder / "run", model="fastmipl", position="none", epochs=1)
     print(f"{int(bags) * 41 * 784 * 4 / 1e9:.1f} GB of features; the process peaks at {peak_memory_mb():.0f} MB")
-    print(f"one epoch in {time.perf_counter() - started:.0f} s; accuracy {run.metrics['test']['accuracy']:.3f}")
+    print(f"one epoch reaches an accuracy of {run.metrics['test']['accuracy']:.3f}")
 
 
 if __name__ == "__main__":
