@@ -99,13 +99,14 @@ def _to_onnx(program: ExportedProgram, inputs: dict[str, list[str]], outputs: Se
 @contextmanager
 def _exporting(what: str) -> Iterator[None]:
     """Silence the exporter's notes about its own internals, and make its failure one line."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             yield
     except RuntimeError as error:
         raise MilpeError(f"PyTorch cannot export this {what}: {first_line(error)}") from error
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
