@@ -44,11 +44,12 @@ def localisation_tables(models: dict[str, dict[str, Any]]) -> dict[str, Table]:
 
 def write_comparison_report(folder: Path, report: dict[str, Any]) -> None:
     charts = Charts()
-    with charts.draw("Accuracy against latency", 7, 4, xscale="log", xlabel="ms per bag", ylabel="AUROC") as axes:
+    with charts.draw("Accuracy against latency", 7, 4, xlabel="ms per bag", ylabel="AUROC") as axes:
         for row in report["rows"]:
             (dot,) = axes.plot(row["latency_ms"], row["auroc"], "o", label=f"{row['model']}, {row['position']}")
             if row["interval"]:
                 axes.vlines(row["latency_ms"], *row["interval"], color=dot.get_color(), alpha=0.4)
+        axes.set_xlim(0, 1.1 * max(row["latency_ms"] for row in report["rows"]))
         axes.figure.legend(loc="outside right upper")
     note = (
         "Gains are over the same model with no encoding. Intervals and p come from 1,000 paired resamples of whole "
